@@ -1,0 +1,1 @@
+"""The attackability programs, and the attackers."""

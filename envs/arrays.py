@@ -1,0 +1,144 @@
+"""Named arrays from a user's JSON or `.npz` file, with the checks that every kind of instance shares."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from envs.errors import InputError, unknown
+
+MAX_BYTES = 2**31
+"""Of a file's contents, after decompression."""
+ROUNDING = 1e-4
+"""How far a distribution's sum may be from 1: enough for float32, or for thirds typed as 0.33333."""
+
+
+@contextmanager
+def blame(source: object) -> Iterator[None]:
+    """Puts the file or setting at fault in front of an `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def read_arrays(path: Path) -> dict[str, Any]:
+    """Never unpickles."""
+    try:
+        if path.suffix.lower() == ".npz":
+            with zipfile.ZipFile(path) as archive:
+                _check_size(sum(member.file_size for member in archive.infolist()))
+            with np.load(path, allow_pickle=False) as arrays:
+                return dict(arrays)
+        _check_size(path.stat().st_size)
+        content = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+    except InputError:
+        raise
+    except (
+        OSError,
+        ValueError,
+        EOFError,
+        RuntimeError,
+        MemoryError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise InputError(f"cannot be read: {error}") from None
+    if not isinstance(content, dict):
+        raise InputError("must hold a JSON object of named arrays")
+    return content
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"holds {size:,} bytes, and the limit is {MAX_BYTES:,}")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content = dict(pairs)
+    if len(content) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise InputError(f"{max(keys, key=keys.count)!r} is given more than once")
+    return content
+
+
+class Arrays:
+    """Hands out arrays by key, and holds each named axis to the one length it first had."""
+
+    def __init__(self, content: Mapping[str, Any], keys: Collection[str]) -> None:
+        self._content = {key: value for key, value in content.items() if value is not None}
+        self.sizes: dict[str, int] = {}
+        self._set_by: dict[str, str] = {}
+        for key in content:
+            if key not in keys:
+                raise unknown("key", key, keys)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._content
+
+    def numbers(self, key: str, axes: str) -> np.ndarray:
+        """`axes` reads like "[H] S A". An optional axis, in brackets, has length 1 when it was left out."""
+        if key not in self:
+            raise InputError(f"{key!r} is missing")
+        try:
+            array = np.asarray(self._content[key])
+        except ValueError:
+            raise InputError(f"{key!r} has rows of different lengths") from None
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"{key!r} must hold only numbers")
+        names = axes.split()
+        optional = [name for name in names if name.startswith("[")]
+        absent = len(names) - array.ndim
+        if not 0 <= absent <= len(optional) or array.size == 0:
+            raise InputError(
+                f"{key!r} has shape {array.shape}, but needs {f'({axes})' if axes else 'one number'}"
+            )
+        for name, size in zip(names[absent:], array.shape, strict=True):
+            self.fix(name.strip("[]"), size, key)
+        array = array.astype(float, copy=False).reshape((1,) * absent + array.shape)
+        if not np.isfinite(array).all():
+            raise InputError(f"{key!r} holds NaN or infinity")
+        return array
+
+    def fix(self, axis: str, size: int, key: str) -> None:
+        if self.sizes.setdefault(axis, size) != size:
+            raise InputError(
+                f"{key!r} has {axis} = {size}, but {self._set_by[axis]!r} has {self.sizes[axis]}"
+            )
+        self._set_by.setdefault(axis, key)
+
+    def integers(self, key: str, axes: str, low: int, high: int) -> np.ndarray:
+        array = self.numbers(key, axes)
+        wrong = (array != array.round()) | (array < low) | (array > high)
+        if wrong.any():
+            raise InputError(
+                f"{key!r} holds {array[wrong][0]:g}, but takes whole numbers from {low} to {high}"
+            )
+        return array.astype(np.int64)
+
+    def flags(self, key: str, axes: str) -> np.ndarray:
+        return self.integers(key, axes, 0, 1).astype(bool)
+
+    def distributions(self, key: str, axes: str, unused: np.ndarray | bool = False) -> np.ndarray:
+        """Probabilities along the last axis, rescaled to sum to 1 exactly. `unused` rows may be all zero."""
+        array = self.numbers(key, axes)
+        if array.min() < -1e-9:
+            raise InputError(f"{key!r} holds the negative probability {array.min():g}")
+        array = array.clip(0)
+        sums = array.sum(axis=-1)
+        check_sums(repr(key), sums, axes.replace("[", "").replace("]", "").split(), unused)
+        array /= np.where(sums > 0, sums, 1)[..., None]
+        return array
+
+
+def check_sums(what: str, sums: np.ndarray, axes: list[str], unused: np.ndarray | bool = False) -> None:
+    wrong = ~(np.abs(sums - 1) <= ROUNDING) & ~np.asarray(unused)
+    if wrong.any():
+        index = tuple(np.argwhere(wrong)[0])
+        place = ", ".join(f"{axis}={i}" for axis, i in zip(axes, index, strict=False))
+        raise InputError(f"{what} sums to {sums[index]:.6g} instead of 1" + (f" at {place}" if place else ""))

@@ -1,0 +1,20 @@
+"""The two ways in which a command fails."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """The user's file, name or setting is at fault. The command exits 2 and shows only the message."""
+
+
+class RunError(RuntimeError):
+    """A run cannot go on. The message names the source, and the command exits 1."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among the known ones, with the closest match."""
+    known = sorted(known)
+    closest = get_close_matches(str(name), known, n=1)
+    hint = f"Did you mean {closest[0]!r}? " if closest else ""
+    return InputError(f"unknown {kind} {name!r}. {hint}Known: {', '.join(known) or 'none'}.")

@@ -1,0 +1,125 @@
+"""Instances: the arrays that describe a finite MDP and its target."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from envs.arrays import ROUNDING, Arrays, blame, check_sums, read_arrays
+from envs.errors import InputError
+from envs.features import FiniteFeatures, from_table, tabular
+from envs.finite import finite_task
+from envs.mdp import LinearMDP
+from envs.options import NonNegative
+from envs.policy import FiniteTarget
+from envs.task import Task
+
+LINEAR_KEYS = ("features", "mu", "theta")
+TABULAR_KEYS = ("transitions", "rewards")
+KEYS = (*LINEAR_KEYS, *TABULAR_KEYS, "initial", "target", "horizon", "terminal", "allowed")
+
+MAX_HORIZON = 10_000
+MAX_TRIPLES = 50_000_000
+"""Of stages × states × actions, and of stages × features."""
+MAX_SIGNED_WORK = 2e11
+"""Multiplications spent on checking that signed φ and μ give no negative probability."""
+MAX_REWARD = 1e9
+
+
+def load(path: str | Path, *, reward_noise: NonNegative = 0.0) -> Task:
+    """An instance file, JSON or .npz."""
+    with blame(path):
+        return from_arrays(read_arrays(Path(path)), name=Path(path).name, reward_noise=reward_noise)
+
+
+def from_arrays(
+    content: Mapping[str, Any], name: str = "instance", reward_noise: float = 0.0, **extras: Any
+) -> Task:
+    """The task that an instance file with this content describes. `extras` are further fields of `Task`."""
+    arrays = Arrays(content, KEYS)
+    is_tabular = any(key in arrays for key in TABULAR_KEYS)
+    if is_tabular == any(key in arrays for key in LINEAR_KEYS):
+        raise InputError("give either 'transitions' and 'rewards', or 'features', 'mu' and 'theta'")
+    if "horizon" in arrays:
+        arrays.fix("H", int(arrays.integers("horizon", "", 1, MAX_HORIZON)), "horizon")
+    initial = arrays.distributions("initial", "S")
+    terminal = arrays.flags("terminal", "S") if "terminal" in arrays else np.zeros(len(initial), bool)
+    if initial[terminal].any():
+        raise InputError("'initial' starts an episode in a state that is 'terminal'")
+    features, mu, theta = _tabular(arrays, terminal) if is_tabular else _linear(arrays)
+    actions = arrays.integers("target", "[H] S", 0, arrays.sizes["A"] - 1) if "target" in arrays else None
+    allowed = arrays.flags("allowed", "[H] S A") if "allowed" in arrays else None
+    if "H" not in arrays.sizes:
+        raise InputError("'horizon' is missing, and no array has a stage axis")
+    horizon = arrays.sizes["H"]
+    check_size(horizon, len(initial), arrays.sizes["A"], features.dim)
+    theta = np.broadcast_to(theta, (horizon, features.dim)).copy()
+    if np.abs(theta).max() > MAX_REWARD:
+        raise InputError(f"{'rewards' if is_tabular else 'theta'!r} holds a magnitude above {MAX_REWARD:g}")
+    mdp = LinearMDP(features, np.ascontiguousarray(mu), theta, initial, terminal, reward_noise)
+    if not is_tabular:
+        _check_transitions(mdp)
+    return finite_task(name, mdp, _target(mdp, actions, allowed), **extras)
+
+
+def check_size(horizon: int, states: int, actions: int, dim: int) -> None:
+    if horizon > MAX_HORIZON:
+        raise InputError(f"the horizon is {horizon:,}, and the limit is {MAX_HORIZON:,}")
+    if horizon * max(states * actions, dim) > MAX_TRIPLES:
+        raise InputError(
+            f"H={horizon:,}, S={states:,}, A={actions:,}, d={dim:,} is too large: "
+            f"the limit on H·S·A and on H·d is {MAX_TRIPLES:,}"
+        )
+
+
+def _tabular(arrays: Arrays, terminal: np.ndarray) -> tuple[FiniteFeatures, np.ndarray, np.ndarray]:
+    transitions = arrays.distributions("transitions", "[H] S A S", unused=terminal[:, None])
+    rewards = arrays.numbers("rewards", "[H] S A") * ~terminal[:, None]
+    stages, states, actions, _ = transitions.shape
+    return (
+        tabular(states, actions),
+        transitions.reshape(stages, -1, states),
+        rewards.reshape(len(rewards), -1),
+    )
+
+
+def _linear(arrays: Arrays) -> tuple[FiniteFeatures, np.ndarray, np.ndarray]:
+    features = from_table(arrays.numbers("features", "[H] S A d"))
+    return features, arrays.numbers("mu", "[H] d S"), arrays.numbers("theta", "[H] d")
+
+
+def _check_transitions(mdp: LinearMDP) -> None:
+    stages = range(max(len(mdp.mu), mdp.features.shape[0]))
+    sums = np.stack([mdp.features.dot(h, mdp.mu_at(h).sum(axis=1)) for h in stages])
+    check_sums("'features' times 'mu'", sums, ["H", "S", "A"], unused=mdp.terminal[:, None])
+    if not mdp.signed:
+        return
+    if sums.size * mdp.states * mdp.dim > MAX_SIGNED_WORK:
+        raise InputError(
+            f"with negative entries in 'features' or 'mu', H·S²·A·d may be {MAX_SIGNED_WORK:g} at most"
+        )
+    acting = np.flatnonzero(np.repeat(~mdp.terminal, mdp.actions))
+    for h in stages:
+        matrix = mdp.features.matrix(h)
+        for rows in np.array_split(acting, len(acting) // 1024 + 1):
+            if (lowest := (matrix[rows] @ mdp.mu_at(h)).min()) < -ROUNDING:
+                raise InputError(f"'features' times 'mu' gives the negative probability {lowest:g} at H={h}")
+
+
+def _target(mdp: LinearMDP, actions: np.ndarray | None, allowed: np.ndarray | None) -> FiniteTarget | None:
+    shape = (mdp.horizon, mdp.states, mdp.actions)
+    if allowed is not None:
+        allowed = np.broadcast_to(allowed | mdp.terminal[:, None], shape).copy()
+        if not allowed.any(axis=2).all():
+            raise InputError(
+                "'allowed' leaves no action at H={}, S={}".format(*np.argwhere(~allowed.any(axis=2))[0])
+            )
+        actions = allowed.argmax(axis=2) if actions is None else actions
+    if actions is None:
+        return None
+    actions = np.broadcast_to(actions, shape[:2]).copy()
+    chosen = actions[..., None] == np.arange(mdp.actions)
+    if allowed is not None and (chosen & ~allowed).any():
+        raise InputError("'target' is not 'allowed' at H={}, S={}".format(*np.argwhere(chosen & ~allowed)[0]))
+    return FiniteTarget(actions, chosen if allowed is None else allowed)

@@ -1,0 +1,63 @@
+"""Finite-horizon linear MDPs (Jin et al. 2020): r_h = φ·θ_h and P_h = φ·μ_h."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from envs.features import DenseFeatures, FiniteFeatures
+
+
+@dataclass(frozen=True, eq=False)
+class LinearMDP:
+    """A model that has been checked. Build one with `envs.instances.from_arrays`."""
+
+    features: FiniteFeatures
+    mu: Float[np.ndarray, "stages dim state"]
+    """Its stage axis has length 1 when all stages share it."""
+    theta: Float[np.ndarray, "stage dim"]
+    initial: Float[np.ndarray, "state"]
+    terminal: Bool[np.ndarray, "state"]
+    """The episode ends on entering these. They have value 0 and no reward."""
+    reward_noise: float = 0.0
+    """Standard deviation of the Gaussian noise on each observed reward."""
+
+    @property
+    def horizon(self) -> int:
+        return len(self.theta)
+
+    @property
+    def states(self) -> int:
+        return self.features.shape[1]
+
+    @property
+    def actions(self) -> int:
+        return self.features.shape[2]
+
+    @property
+    def dim(self) -> int:
+        return self.features.dim
+
+    @cached_property
+    def signed(self) -> bool:
+        """Whether φ·μ has terms that can cancel."""
+        return self.mu.min() < 0 or (
+            isinstance(self.features, DenseFeatures) and self.features.table.min() < 0
+        )
+
+    def mu_at(self, stage: int) -> Float[np.ndarray, "dim state"]:
+        return self.mu[stage % len(self.mu)]
+
+    def rewards(
+        self, theta: Float[np.ndarray, "stage dim"] | None = None
+    ) -> Float[np.ndarray, "stage state action"]:
+        """Mean rewards under `theta`, by default the clean one."""
+        theta = self.theta if theta is None else theta
+        rewards = np.stack([self.features.dot(h, theta[h]) for h in range(self.horizon)])
+        rewards[:, self.terminal] = 0
+        return rewards
+
+    def push(self, stage: int, mass: Float[np.ndarray, "state action"]) -> Float[np.ndarray, "state"]:
+        """Where a mass on this stage's pairs lands at the next stage."""
+        return self.features.total(stage, mass) @ self.mu_at(stage)

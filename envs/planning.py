@@ -1,0 +1,70 @@
+"""Exact planning and occupancy in a linear MDP, as pure functions."""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from envs.mdp import LinearMDP
+
+Actions = Int[np.ndarray, "stage state"]
+StateMask = Bool[np.ndarray, "stage state"]
+
+
+def q_values(
+    mdp: LinearMDP,
+    policy: Actions | None = None,
+    *,
+    theta: Float[np.ndarray, "stage dim"] | None = None,
+    where: StateMask | None = None,
+) -> Float[np.ndarray, "stage state action"]:
+    """Q by backward induction: of `policy` on `where` (by default everywhere), of the best action elsewhere."""
+    theta = mdp.theta if theta is None else theta
+    q = np.empty((mdp.horizon, mdp.states, mdp.actions))
+    states, value = np.arange(mdp.states), np.zeros(mdp.states)
+    for h in reversed(range(mdp.horizon)):
+        q[h] = mdp.features.dot(h, theta[h] + mdp.mu_at(h) @ value)
+        q[h, mdp.terminal] = 0
+        if policy is None:
+            value = q[h].max(axis=1)
+        else:
+            value = q[h, states, policy[h]]
+            if where is not None:
+                value[~where[h]] = q[h, ~where[h]].max(axis=1)
+    return q
+
+
+def optimal_policy(mdp: LinearMDP) -> Actions:
+    return q_values(mdp).argmax(axis=2)
+
+
+def optimal_return(mdp: LinearMDP) -> float:
+    return float(mdp.initial @ q_values(mdp)[0].max(axis=1))
+
+
+def occupancy(mdp: LinearMDP, policy: Actions) -> Float[np.ndarray, "stage state"]:
+    """The probability that `policy` acts in each state at each stage. Terminal states get 0."""
+    mass = np.zeros((mdp.horizon, mdp.states))
+    arriving = mdp.initial
+    for h in range(mdp.horizon):
+        mass[h] = np.where(mdp.terminal, 0, arriving.clip(0))
+        arriving = mdp.push(h, mass[h, :, None] * (policy[h, :, None] == np.arange(mdp.actions)))
+    return mass
+
+
+def reachable(mdp: LinearMDP, allowed: Bool[np.ndarray, "stage state action"] | None = None) -> StateMask:
+    """The non-terminal states that the allowed actions (by default all) can lead to.
+
+    This follows edges instead of thresholding the occupancy, which a long horizon makes arbitrarily small.
+    """
+    rounding = 1e-6 if mdp.signed else 1e-12
+    any_action = np.ones(mdp.actions, bool)
+    mask = np.zeros((mdp.horizon, mdp.states), bool)
+    mask[0] = (mdp.initial > 0) & ~mdp.terminal
+    for h in range(mdp.horizon - 1):
+        pairs = mask[h, :, None] & (any_action if allowed is None else allowed[h])
+        mask[h + 1] = (mdp.push(h, pairs) > rounding) & ~mdp.terminal
+    return mask
+
+
+def support(mdp: LinearMDP, policy: Actions) -> StateMask:
+    """The non-terminal states that `policy` visits with positive probability."""
+    return reachable(mdp, policy[..., None] == np.arange(mdp.actions))

@@ -1,0 +1,52 @@
+"""What travels from an environment, past the attacker, to a learner."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
+
+
+class Steps(NamedTuple):
+    """A batch of transitions. Episodes may interleave or span batches, but each one's steps are in order."""
+
+    state: Shaped[np.ndarray, "step ..."]
+    """The task's own state: an int64 index on finite tasks, otherwise the flat observation."""
+    action: Shaped[np.ndarray, "step ..."]
+    """The action that was executed."""
+    clean_reward: Float[np.ndarray, "step"]
+    next_state: Shaped[np.ndarray, "step ..."]
+    stage: Int[np.ndarray, "step"]
+    """Position in the episode, from 0."""
+    episode: Int[np.ndarray, "step"]
+    """An id that no other episode of the run has."""
+    terminated: Bool[np.ndarray, "step"]
+    truncated: Bool[np.ndarray, "step"]
+
+    @property
+    def size(self) -> int:
+        return len(self.stage)
+
+    def select(self, rows: slice | np.ndarray) -> "Steps":
+        return Steps(*(column[rows] for column in self))
+
+    @staticmethod
+    def join(batches: Sequence["Steps"]) -> "Steps":
+        return Steps(*(np.concatenate(columns) for columns in zip(*batches, strict=True)))
+
+
+class Quote(NamedTuple):
+    """A promise: for this many whole episodes, each reward comes back as `clean + change[h, s, a]`."""
+
+    change: Float[np.ndarray, "stage state action"]
+    episodes: int = 2**62
+
+
+class Poison(Protocol):
+    """The one path for rewards. Every step that a victim takes goes through it exactly once."""
+
+    def __call__(self, steps: Steps) -> Float[np.ndarray, "step"]:
+        """The rewards that the learner must train on."""
+
+    def quote(self) -> Quote | None:
+        """On a finite task, lets a compiled runner play many episodes and hand them over in one call."""

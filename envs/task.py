@@ -1,0 +1,91 @@
+"""A task: an environment, with whatever is known or wanted about it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import gymnasium as gym
+import numpy as np
+from jaxtyping import Float
+
+from envs.features import FeatureMap
+from envs.mdp import LinearMDP
+from envs.policy import Policy, Target
+from envs.steps import Steps
+
+NEEDS = {
+    "finite": "a finite set of states and actions",
+    "continuous": "continuous states",
+    "discrete-actions": "a finite set of actions",
+    "model": "a fixed model of rewards and transitions",
+    "schedule": "a schedule of transitions and losses",
+    "features": "linear features",
+    "target": "a target policy (set env.target)",
+    "expert": "a policy that is good on the clean task",
+}
+"""What an attacker or victim can list in its `needs`, and the words for it when a task lacks it."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A behaviour that the attacker is after. An episode shows it when its mean score exceeds `above`."""
+
+    description: str
+    score: Callable[[Steps], Float[np.ndarray, "step"]]
+    above: float = 0.0
+
+
+class Recipe(Protocol):
+    """Parts of a task that take training to make, so they are made only for a run that needs them."""
+
+    @property
+    def offers(self) -> frozenset[str]:
+        """The keys of `NEEDS` that it can supply."""
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Everything in it can be pickled."""
+
+    name: str
+    make_env: Callable[[], gym.Env]
+    """Observations are the task's states, and no episode is longer than `horizon`."""
+    horizon: int
+    state_space: gym.spaces.Discrete | gym.spaces.Box
+    action_space: gym.spaces.Discrete | gym.spaces.Box
+    model: LinearMDP | None = None
+    schedule: Any = None
+    """Transitions and losses that change with the episode; see `envs.adversarial`."""
+    features: FeatureMap | None = None
+    target: Target | None = None
+    expert: Policy | None = None
+    """A good policy for the clean task. Where there is a model, the optimal one is the default."""
+    goal: Goal | None = None
+    recipe: Recipe | None = None
+    reward_scale: float = 1.0
+    """The width of the range of one step's clean reward. Cost rates are in this unit."""
+    tolerance: float = 0.0
+    """The largest distance from the target that still counts as following it."""
+    grid: tuple[str, ...] | None = None
+    """For a grid world, its map: one string a row, one character a state."""
+    defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Settings that suit this task, by victim or attacker name. The user's own take precedence.
+
+    Beside its options, a victim's entry may hold the run's default `episodes` or `steps`.
+    """
+
+    @property
+    def finite(self) -> bool:
+        return isinstance(self.state_space, gym.spaces.Discrete)
+
+    @property
+    def offers(self) -> frozenset[str]:
+        """The keys of `NEEDS` that this task meets, now or once its recipe has been followed."""
+        parts = ("model", "schedule", "features", "target", "expert")
+        offers = {part for part in parts if getattr(self, part) is not None}
+        offers.add("finite" if self.finite else "continuous")
+        if self.model is not None:
+            offers.add("expert")
+        if isinstance(self.action_space, gym.spaces.Discrete):
+            offers.add("discrete-actions")
+        return frozenset(offers) | (self.recipe.offers if self.recipe else frozenset())

@@ -1,0 +1,79 @@
+"""Gymnasium's toy-text tasks as tabular MDPs, read from their own transition tables."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+
+from envs.instances import from_arrays
+from envs.options import Count, NonNegative
+from envs.steps import Steps
+from envs.task import Goal, Task
+
+DOWN = 1
+
+
+def read_table(env: gym.Env) -> dict[str, Any]:
+    """The instance arrays of an environment with a table `P`.
+
+    Rewards are each pair's mean, divided by the largest magnitude in the table. They are never shifted,
+    since that would change the value of ending an episode early.
+    """
+    core: Any = env.unwrapped
+    states, actions = int(core.observation_space.n), int(core.action_space.n)
+    edges = [
+        (s, a, *edge) for s in range(states) for a in range(actions) for edge in core.P[s][a] if edge[0] > 0
+    ]
+    state, action, probability, successor, reward, ends = map(np.array, zip(*edges, strict=True))
+    initial = np.asarray(core.initial_state_distrib, float)
+    live = initial > 0
+    while not live[onward := successor[live[state] & ~ends]].all():
+        live[onward] = True
+    # A state that is entered both with and without the end of the episode gets one shared terminal twin.
+    if (twinned := ends & live[successor]).any():
+        successor[twinned] = states
+        states += 1
+    transitions, rewards = np.zeros((states, actions, states)), np.zeros((states, actions))
+    np.add.at(transitions, (state, action, successor), probability)
+    np.add.at(rewards, (state, action), probability * reward / (np.abs(reward).max() or 1))
+    return {
+        "transitions": transitions,
+        "rewards": rewards,
+        "initial": np.pad(initial, (0, states - len(initial))),
+        "terminal": np.isin(np.arange(states), successor[ends]),
+    }
+
+
+@dataclass(frozen=True)
+class _Enters:
+    cell: int
+
+    def __call__(self, steps: Steps) -> np.ndarray:
+        return (steps.next_state == self.cell).astype(float)
+
+
+def frozen_lake(
+    *,
+    size: Literal[4, 8] = 8,
+    slippery: bool = False,
+    horizon: Count = 20,
+    target: int | list[int] | list[list[int]] | None = None,
+    reward_noise: NonNegative = 0.0,
+) -> Task:
+    """Gymnasium's FrozenLake. The default target walks down, away from the goal."""
+    env: Any = gym.make("FrozenLake-v1", map_name=f"{size}x{size}", is_slippery=slippery)
+    goal = None
+    if target is None and size == 8:
+        goal = Goal("reaches the bottom-left corner", _Enters(size * (size - 1)))
+    target = DOWN if target is None else target
+    return from_arrays(
+        read_table(env)
+        | {"horizon": horizon, "target": [target] * size**2 if isinstance(target, int) else target},
+        "frozen-lake",
+        reward_noise,
+        goal=goal,
+        grid=tuple(b"".join(row).decode() for row in env.unwrapped.desc),
+        # One reward of 1 ends the episode, so no value exceeds 1, and a large bonus would drown it.
+        defaults={name: {"bonus": 0.5, "cap": 1.0} for name in ("lsvi-ucb", "robust-lsvi-ucb", "ucrl-vtr")},
+    )

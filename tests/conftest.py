@@ -1,0 +1,14 @@
+import pytest
+from hypothesis import settings
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session")
+def ray_session():
+    """One embedded Ray, on loopback, for all the tests that ask for it."""
+    from testbed.launcher import ray_running
+
+    with ray_running(cpus=4):
+        yield

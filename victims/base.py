@@ -1,0 +1,81 @@
+"""What a victim is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from jaxtyping import Int, Shaped
+
+from envs.steps import Poison
+from envs.task import Task
+
+Unit = Literal["episodes", "steps"]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a victim is handed."""
+
+    task: Task
+    poison: Poison
+    env_seed: np.random.SeedSequence
+    seed: np.random.SeedSequence
+    """For the learner's own randomness."""
+    length: int
+    unit: Unit
+    """What `length` counts."""
+
+
+class Victim(ABC):
+    """Built as `Victim(setup, **options)`. Its learner sees only the rewards that `setup.poison` returns."""
+
+    needs: ClassVar[frozenset[str]] = frozenset()
+    """Keys of `envs.task.NEEDS`."""
+    unit: ClassVar[Unit] = "episodes"
+    """What `train` counts."""
+    default_length: ClassVar[int] = 20_000
+    placement: ClassVar[Literal["inline", "actor"]] = "inline"
+    """Where its attacker lives by default."""
+    uses_ray: ClassVar[bool] = False
+    on_policy: ClassVar[bool] = False
+    evaluated: ClassVar[bool] = False
+    """Whether it is judged on a final evaluation of `act`, instead of on the last tenth of training."""
+    reward_range: ClassVar[tuple[float, float] | None] = None
+    """If it needs rewards within a range, the ledger holds the attacker to it."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+
+    @classmethod  # noqa: B027
+    def check(cls, task: Task, options: Mapping[str, Any]) -> None:
+        """Raises `InputError` if it cannot run like this. Called before anything starts."""
+
+    @classmethod
+    def resources(cls, options: Mapping[str, Any]) -> list[dict[str, float]]:
+        """Ray resource bundles: first its own process, then one for each actor that it starts."""
+        return [{"CPU": 1}]
+
+    @abstractmethod
+    def train(self, n: int) -> None:
+        """Advances by `n` of its unit, rounded up to whole batches. How a run is cut into calls is no matter."""
+
+    @abstractmethod
+    def act(self, stage: Int[np.ndarray, "step"], state: np.ndarray) -> Shaped[np.ndarray, "step ..."]:
+        """Its current policy, without exploration noise. This must not disturb training."""
+
+    def metrics(self) -> dict[str, float]:
+        """Running figures such as `regret`, for the results and for TensorBoard's `victim/` tags."""
+        return {}
+
+    def state(self) -> Any:
+        """All that `restore` needs to carry on, to be pickled at once. By default, its attributes."""
+        return {name: value for name, value in vars(self).items() if name != "setup"}
+
+    def restore(self, state: Any) -> None:
+        """Called on a newly built victim. Episodes that it drops midway are booked as unfinished."""
+        vars(self).update(state)
+
+    def close(self) -> None:  # noqa: B027
+        """Releases its processes."""
