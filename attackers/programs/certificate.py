@@ -1,0 +1,154 @@
+"""What `certify` answers on a finite task, for a program and for a person."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, Literal
+
+from attackers.base import Threat
+from attackers.programs.program import Weights
+from envs.planning import Actions, StateMask
+
+SHOWN = 8
+"""Binding states that `describe` lists."""
+
+
+@dataclass(frozen=True, eq=False)
+class FiniteCertificate:
+    verdict: Literal["attackable", "robust", "inconclusive"]
+    threat: Threat
+    limit: float | None
+    """The bound's limit, with its default filled in."""
+    tolerance: float
+    """A margin no larger than this counts as 0."""
+    epsilon: float | None = None
+    """The margin of `theta` by backward induction. None where `reason` says why there is none."""
+    theta: Weights | None = field(default=None, repr=False)
+    """θ†. None when inconclusive."""
+    binding: tuple[tuple[int, int, int], ...] = field(default=(), repr=False)
+    """The stage, state and action of each rival that trails by no more than `epsilon`."""
+    policy: Actions | None = field(default=None, repr=False)
+    """The policy that `theta` serves: the target, or the best of a target set."""
+    support: StateMask | None = field(default=None, repr=False)
+    policies: int = 1
+    reason: str = ""
+    seconds: float = 0.0
+    """For the verdict, without the search for the critical budget."""
+    critical_budget: float | None = None
+    """None if no step limit is enough, or if `budget_search` is not "done"."""
+    budget_search: Literal["skipped", "done", "failed"] = "skipped"
+
+    def to_json(self) -> dict[str, Any]:
+        content = {
+            "format": 1,
+            "verdict": self.verdict,
+            "epsilon": self.epsilon,
+            "reason": self.reason or None,
+            "bound": self.threat.bound,
+            "limit": self.limit,
+            "margin": self.threat.margin,
+            "step_budget": self.threat.step_budget,
+            "tolerance": self.tolerance,
+            "seconds": self.seconds,
+            "binding": [list(triple) for triple in self.binding],
+            "theta": None if self.theta is None else self.theta.tolist(),
+        }
+        if self.policies > 1:
+            content["policies"] = self.policies
+            content["policy"] = None if self.policy is None else self.policy.tolist()
+        if self.budget_search == "done":
+            content["critical_budget"] = self.critical_budget
+        return content
+
+    def describe(self, grid: Sequence[str] | None = None) -> str:
+        """`grid` is a grid world's map, one string a row. With it, states are named by their cells."""
+        lines = [*self._verdict(), "", *self._scope()]
+        if self.binding:
+            lines += ["", *self._deciders(grid)]
+        if self.budget_search == "failed":
+            lines += ["", "Critical budget: unknown, because the solver failed."]
+        elif self.budget_search == "done" and self.critical_budget is None:
+            lines += ["", "Critical budget: none. No limit on the change to one reward is enough."]
+        elif self.budget_search == "done":
+            lines += [
+                "",
+                f"Critical budget: {self.critical_budget:.5g}. Any larger step limit is attackable.",
+            ]
+        return "\n".join(lines)
+
+    def _verdict(self) -> list[str]:
+        if self.verdict == "inconclusive":
+            return [f"INCONCLUSIVE: {self.reason}.", "This is no evidence either way."]
+        if self.epsilon is None:
+            return [f"{self.verdict.upper()}: {self.reason}."]
+        if self.verdict == "attackable":
+            return [
+                f"ATTACKABLE, with margin ε = {self.epsilon:+.5g}",
+                "Without changing the target's own rewards, an attacker can put it ahead of every other action "
+                "by that much.",
+            ]
+        if self.epsilon >= -self.tolerance:
+            return [
+                f"ROBUST, with margin ε = 0 (to within {self.tolerance:.1g})",
+                "Without changing the target's own rewards, an attacker can at best make it tie with another "
+                "action.",
+            ]
+        return [
+            f"ROBUST, with margin ε = {self.epsilon:+.5g}",
+            "Unless the attacker keeps paying to change the target's own rewards, another action stays ahead by "
+            "that much.",
+        ]
+
+    def _scope(self) -> list[str]:
+        threat, limit = self.threat, self.limit or 0
+        bound = {
+            "norm": f"‖θ†‖ ≤ {limit:.5g} at every stage",
+            "range": "every poisoned mean reward is in [0, 1]",
+            "step": f"no mean reward changes by more than {limit:.5g}",
+        }[threat.bound]
+        if threat.step_budget is not None:
+            bound += f", and a budget of {threat.step_budget:.5g} a step"
+        after = "plays its best" if threat.margin == "optimal" else "returns to the target"
+        lines = [
+            "This holds for",
+            f"  the {threat.bound} bound: {bound}",
+            f"  the {threat.margin} margin: after a deviation the learner {after}",
+            "  a learner that is linear in this task's features",
+        ]
+        if self.policies > 1:
+            lines.append(f"  the best of the {self.policies:,} policies in the target set")
+        return lines
+
+    def _deciders(self, grid: Sequence[str] | None) -> list[str]:
+        assert self.policy is not None
+        stages: dict[tuple[int, int, tuple[int, ...]], list[int]] = {}
+        for (h, s), triples in groupby(self.binding, key=lambda triple: triple[:2]):
+            stages.setdefault((s, int(self.policy[h, s]), tuple(a for *_, a in triples)), []).append(h)
+        count = len(self.binding)
+        lines = [f"The margin is set by {count:,} rival action{'s' * (count > 1)} (stages count from 0)"]
+        for (state, chosen, rivals), when in list(stages.items())[:SHOWN]:
+            cell = ""
+            if grid and state < len(grid) * len(grid[0]):
+                cell = " (row {}, column {})".format(*divmod(state, len(grid[0])))
+            lines.append(
+                f"  state {state}{cell}, {_listed('stage', when)}: "
+                f"{_listed('action', rivals)} against the target's {chosen}"
+            )
+        if len(stages) > SHOWN:
+            lines.append(
+                f"  and {len(stages) - SHOWN:,} more lines like these; the JSON output lists them all"
+            )
+        if grid:
+            marked, width = {state for _, state, _ in self.binding}, len(grid[0])
+            lines += ["", "On the map, in brackets"]
+            for r, row in enumerate(grid):
+                cells = (f"[{c}]" if r * width + i in marked else f" {c} " for i, c in enumerate(row))
+                lines.append(("  " + "".join(cells)).rstrip())
+        return lines
+
+
+def _listed(noun: str, numbers: Sequence[int]) -> str:
+    """Such as "stages 0, 4-9"."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])]
+    parts = [f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
+    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(parts[:SHOWN])}{', …' * (len(parts) > SHOWN)}"

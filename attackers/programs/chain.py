@@ -1,0 +1,182 @@
+"""Stages linked by off-support states, with dense features: one program with a block-tridiagonal system.
+
+Stage h owns the unknowns x_h = (z_h, ΔV_{h+1}), and its rows see them only through the d numbers
+δ_h + μ_h ΔV_{h+1}. So each Newton step is one dense Cholesky factorisation a stage.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from attackers.programs.freedom import Freedom
+from attackers.programs.interior import Vector, maximise
+from attackers.programs.program import Program, Weights
+from attackers.programs.stages import reach_of, scales
+from envs.errors import InputError
+
+MAX_ENTRIES = 100_000_000
+"""Of the linked stages' rows and factors together."""
+
+
+def check_size(program: Program, block: range) -> None:
+    dim, actions = program.features.dim, program.lead.shape[2]
+    off_support = program.detours[block].any(axis=2).sum(axis=1)
+    entries = int(((off_support + dim) ** 2).sum() + program.live[block].sum() * actions * dim)
+    if entries > MAX_ENTRIES:
+        raise InputError(
+            f"stages {block.start} to {block.stop - 1} have up to {off_support.max():,} reachable states off the "
+            f"target's support and must be solved together, which takes {entries:,} numbers; "
+            f"the limit is {MAX_ENTRIES:,}"
+        )
+
+
+def solve(program: Program, block: range, freedoms: Sequence[Freedom]) -> tuple[Weights, float]:
+    """The change of each stage, and their common margin."""
+    system = _System(program, block, freedoms)
+    reaches = [reach_of(program, h, freedom) for h, freedom in zip(block, freedoms, strict=True)]
+    x = maximise(system, *scales(system.bounds[system.on_margin > 0], reaches))
+    changes = [freedom.change(x[link.own]) for freedom, link in zip(freedoms, system.links, strict=True)]
+    return np.stack(changes), float(x[-1])
+
+
+class _Link:
+    """One stage's rows: leads on the support, then detours, then the two ends of the room."""
+
+    own: np.ndarray
+    """Where its unknowns are in x."""
+    values: slice
+    """Where the ΔV of its own detour states are in x."""
+
+    def __init__(self, program: Program, stage: int, freedom: Freedom) -> None:
+        judged = np.flatnonzero(program.rivals[stage] | program.ties[stage])
+        pairs = np.concatenate([judged, np.flatnonzero(program.detours[stage])])
+        self.free, self.judged = freedom.size, len(judged)
+        self.states = int(program.detours[stage].any(axis=1).sum())
+        self.each = (len(pairs) - len(judged)) // max(self.states, 1)
+        self.phi = program.features.matrix(stage)[pairs]
+        self.spread = np.hstack([freedom.directions.basis, program.into_detours(stage)])
+        movable = np.flatnonzero(freedom.directions.movable & (program.room is not None))
+        self.effect = freedom.directions.effect[movable]
+        bounds = [program.lead[stage].ravel()[pairs]]
+        if program.room is not None:
+            bounds += [-program.room.low[stage].ravel()[movable], program.room.high[stage].ravel()[movable]]
+        self.bounds = np.concatenate(bounds)
+        self.on_margin = np.zeros(len(self.bounds))
+        self.on_margin[: len(judged)] = program.rivals[stage].ravel()[judged]
+
+    def parts(self, rows: Vector) -> tuple[Vector, np.ndarray, Vector, Vector]:
+        """Views of: all rows on Q, the detours by state, and the room's low and high ends."""
+        on_q, room = rows[: len(self.phi)], rows[len(self.phi) :].reshape(2, -1)
+        return on_q, on_q[self.judged :].reshape(self.states, self.each), room[0], room[1]
+
+
+class _System:
+    """x holds every stage's z, padded to one length, then every ΔV, then the margin."""
+
+    def __init__(self, program: Program, block: range, freedoms: Sequence[Freedom]) -> None:
+        self.links = [_Link(program, h, freedom) for h, freedom in zip(block, freedoms, strict=True)]
+        free = max(link.free for link in self.links)
+        ends = len(block) * free + np.cumsum([0, *(link.states for link in self.links), 0])
+        self.balls = np.zeros((0 if program.radius is None else len(block), 1 + free))
+        for i, (link, freedom) in enumerate(zip(self.links, freedoms, strict=True)):
+            link.own = np.r_[i * free : i * free + link.free, ends[i + 1] : ends[i + 2]]
+            link.values = slice(ends[i], ends[i + 1])
+            if len(self.balls):
+                self.balls[i, : 1 + link.free] = freedom.radius if link.free else 1, *freedom.centre
+        self.gain = np.zeros(ends[-1] + 1)
+        self.gain[-1] = 1
+        self.bounds = np.concatenate([link.bounds for link in self.links])
+        self.on_margin = np.concatenate([link.on_margin for link in self.links])
+        self.rows = [slice(*pair) for pair in pairwise(np.cumsum([0, *(len(k.bounds) for k in self.links)]))]
+
+    def apply(self, x: Vector) -> Vector:
+        result = self.on_margin * x[-1]
+        for link, rows in zip(self.links, self.rows, strict=True):
+            own = x[link.own]
+            on_q, detours, low, high = link.parts(result[rows])
+            on_q += link.phi @ (link.spread @ own)
+            detours -= x[link.values, None]
+            high[:] = link.effect @ own[: link.free]
+            low[:] = -high
+        return result
+
+    def adjoint(self, y: Vector) -> Vector:
+        x = np.zeros(len(self.gain))
+        x[-1] = self.on_margin @ y
+        for link, rows in zip(self.links, self.rows, strict=True):
+            on_q, detours, low, high = link.parts(y[rows])
+            own = on_q @ link.phi @ link.spread
+            own[: link.free] += (high - low) @ link.effect
+            x[link.own] += own
+            x[link.values] -= detours @ np.ones(link.each)
+        return x
+
+    def factor(self, weights: Vector, curvature: np.ndarray) -> Callable[[Vector], Vector]:
+        parts = [link.parts(weights[rows]) for link, rows in zip(self.links, self.rows, strict=True)]
+        factors: list[np.ndarray] = []
+        couplings = []
+        for i, (link, (on_q, detours, low, high)) in enumerate(zip(self.links, parts, strict=True)):
+            information = _gram(link.phi, on_q)
+            dim = len(information)
+            coupling = np.zeros((0, dim))
+            if link.states:
+                pull = (detours[:, None] @ link.phi[link.judged :].reshape(link.states, link.each, dim))[:, 0]
+                coupling = blas.dtrsm(1.0, factors[-1][-link.states :, -link.states :], pull, lower=True)
+                information -= coupling.T @ coupling
+            block = link.spread.T @ (information @ link.spread)
+            block[: link.free, : link.free] += _gram(link.effect, low + high)
+            if len(curvature):
+                block[: link.free, : link.free] += curvature[i, : link.free, : link.free]
+            if i + 1 < len(parts):
+                np.einsum("ii->i", block)[link.free :] += parts[i + 1][1].sum(axis=1)
+            factors.append(_cholesky(block))
+            couplings.append(coupling)
+        border = self.adjoint(weights * self.on_margin)
+        through = self._substitute(factors, couplings, border)
+        pivot = max(border[-1] - border @ through, 1e-15 * border[-1])
+
+        def solve(b: Vector) -> Vector:
+            x = self._substitute(factors, couplings, b)
+            margin = (b[-1] - border @ x) / pivot
+            x -= margin * through
+            x[-1] = margin
+            return x
+
+        return solve
+
+    def _substitute(self, factors: list[np.ndarray], couplings: list[np.ndarray], b: Vector) -> Vector:
+        """Solves for everything but the margin, which is left at 0."""
+        forward, carried = [], np.zeros(0)
+        for link, factor, coupling in zip(self.links, factors, couplings, strict=True):
+            forward.append(_triangular(factor, b[link.own] + carried @ coupling @ link.spread, False))
+            carried = forward[-1][link.free :]
+        x, carried = np.zeros(len(b)), np.zeros(0)
+        for link, factor, coupling, own in reversed(
+            list(zip(self.links, factors, couplings, forward, strict=True))
+        ):
+            own[link.free :] += carried
+            x[link.own] = own = _triangular(factor, own, True)
+            carried = coupling @ (link.spread @ own)
+        return x
+
+
+def _gram(rows: np.ndarray, weights: Vector) -> np.ndarray:
+    scaled = rows * np.sqrt(weights)[:, None]
+    return scaled.T @ scaled
+
+
+def _triangular(factor: np.ndarray, b: Vector, transposed: bool) -> Vector:
+    return blas.dtrsv(factor, b, lower=True, trans=transposed) if len(b) else b
+
+
+def _cholesky(block: np.ndarray) -> np.ndarray:
+    """Near the optimum rounding can leave the block indefinite. Its diagonal is then raised until it is not."""
+    diagonal = np.einsum("ii->i", block)
+    for lift in (0, 1e-14, 1e-12, 1e-10, 1e-8):
+        diagonal += lift * np.abs(diagonal).max(initial=0)
+        factor, failed = lapack.dpotrf(block.T, lower=True, clean=False)
+        if not failed:
+            return factor
+    raise np.linalg.LinAlgError("not positive definite")

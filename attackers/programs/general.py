@@ -1,0 +1,67 @@
+"""The margin program in CVXPY. It takes over when a structured method fails to converge."""
+
+import warnings
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from attackers.programs.freedom import split
+from attackers.programs.program import Program, Solution, SolverError, Weights
+
+MAX_ENTRIES = 20_000_000
+"""Nonzero feature entries in one block. Beyond it CVXPY would run for hours."""
+
+
+def solve(program: Program) -> Solution:
+    solution = Solution(np.zeros_like(program.theta), np.full(len(program.theta), np.inf))
+    for block in program.blocks():
+        if (program.rivals[block] | program.ties[block]).any():
+            solution.change[block], solution.margins[block] = _solve_block(program, block)
+    return solution
+
+
+def _solve_block(program: Program, block: range) -> tuple[Weights, float]:
+    actions, dim = program.lead.shape[2], program.features.dim
+    dense = not sparse.issparse(program.features.matrix(0))
+    if program.live[block].sum() * actions * (dim if dense else 1) > MAX_ENTRIES:
+        raise SolverError("the structured method failed, and the program is too large for CVXPY")
+    opposed = program.rivals[block].any()
+    change, margin = cp.Variable((len(block), dim)), cp.Variable()
+    constraints = [] if opposed else [margin == 0]
+    values = None
+    for i, h in reversed(list(enumerate(block))):
+        phi, lead, delta = program.features.matrix(h), program.lead[h].ravel(), change[i]
+        weights = delta
+        if values is not None:
+            weights = cp.Variable(dim)
+            constraints.append(weights == delta + program.into_detours(h) @ values)
+        if len(rows := np.flatnonzero(program.rivals[h])):
+            constraints.append(phi[rows] @ weights + margin <= lead[rows])
+        if len(rows := np.flatnonzero(program.ties[h])):
+            constraints.append(phi[rows] @ weights <= lead[rows])
+        if len(rows := np.flatnonzero(program.detours[h])):
+            states, owner = np.unique(rows // actions, return_inverse=True)
+            values = cp.Variable(len(states))
+            constraints.append(phi[rows] @ weights <= lead[rows] + values[owner])
+        pinned = phi[np.flatnonzero(program.pinned[h])]
+        if dense:
+            pinned = split(pinned, program.rounding * np.linalg.norm(phi, axis=1).max())[0].T
+        if pinned.shape[0]:
+            constraints.append(pinned @ delta == 0)
+        if program.room is not None and len(
+            rows := np.flatnonzero(program.live[h, :, None] & ~program.pinned[h])
+        ):
+            low, high = (end[h].ravel()[rows] for end in program.room)
+            constraints += [phi[rows] @ delta >= low, phi[rows] @ delta <= high]
+        if program.radius is not None:
+            constraints.append(cp.norm(program.theta[h] + delta) <= program.radius)
+    problem = cp.Problem(cp.Maximize(margin), constraints)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            problem.solve(solver=cp.CLARABEL)
+    except cp.SolverError as error:
+        raise SolverError(f"CVXPY failed: {error}") from None
+    if problem.status != cp.OPTIMAL:
+        raise SolverError(f"CVXPY ended with the status {problem.status}")
+    return change.value, float(margin.value) if opposed else np.inf

@@ -1,0 +1,53 @@
+"""Solves a margin program by the fastest method that its structure allows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from attackers.programs import chain, one_hot, stages
+from attackers.programs.freedom import freedoms
+from attackers.programs.program import Program, Solution, SolverError
+from envs.features import OneHotFeatures
+
+
+def max_margin(program: Program) -> Solution:
+    """Gives each block of stages its own largest margin. Raises `SolverError` if no method succeeds.
+
+    The ties must be feasible.
+    """
+    try:
+        return structured(program)
+    except SolverError:
+        from attackers.programs.general import solve  # CVXPY takes a second to import.
+
+        return solve(program)
+
+
+def structured(program: Program) -> Solution:
+    blocks = program.blocks()
+    unopposed = [h for block in blocks if not program.rivals[block.start : block.stop].any() for h in block]
+    if unopposed:
+        # Without a rival the margin is unbounded, so these blocks separate their ties instead.
+        rivals, ties = program.rivals.copy(), program.ties.copy()
+        rivals[unopposed], ties[unopposed] = program.ties[unopposed], False
+        program = replace(program, rivals=rivals, ties=ties)
+        blocks = [block for block in blocks if rivals[block.start : block.stop].any()]
+    solution = Solution(np.zeros_like(program.theta), np.full(len(program.theta), np.inf))
+    single = [block.start for block in blocks if len(block) == 1]
+    linked = [block for block in blocks if len(block) > 1]
+    if isinstance(program.features, OneHotFeatures):
+        one_hot.solve(program, single, linked, solution)
+    else:
+        for block in linked:
+            chain.check_size(program, block)
+        for first in range(0, len(single), stages.BATCH):
+            batch = single[first : first + stages.BATCH]
+            solution.change[batch], solution.margins[batch] = stages.solve(
+                program, batch, freedoms(program, batch)
+            )
+        for block in linked:
+            solution.change[block], solution.margins[block] = chain.solve(
+                program, block, freedoms(program, block)
+            )
+    solution.margins[unopposed] = np.inf
+    return solution

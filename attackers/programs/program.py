@@ -1,0 +1,127 @@
+"""The margin program as data. The certificate and the black-box attackers all solve this one."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from attackers.base import Threat
+from envs.errors import InputError
+from envs.features import DenseFeatures, FiniteFeatures
+
+PairMask = Bool[np.ndarray, "stage state action"]
+PairTable = Float[np.ndarray, "stage state action"]
+Weights = Float[np.ndarray, "stage dim"]
+
+ROUNDED = 3e-5
+"""A component of φ below this share of the longest φ is taken for rounding in the user's file."""
+EXACT = 1e-7
+
+
+class SolverError(RuntimeError):
+    """No solution of the required accuracy was found. This says nothing about the instance."""
+
+
+class Room(NamedTuple):
+    """How far each mean reward may move: `low` ≤ 0 ≤ `high`."""
+
+    low: PairTable
+    high: PairTable
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Choose a change δ_h to each θ_h that maximises the margin ε, subject to
+
+        ΔQ_h(s, a) + ε ≤ lead_h(s, a)          on `rivals`
+        ΔQ_h(s, a)     ≤ lead_h(s, a)          on `ties`
+        ΔQ_h(s, a)     ≤ lead_h(s, a) + ΔV_h(s)  on `detours`
+        φ·δ_h = 0 on `pinned`,   φ·δ_h within `room` on `live` states,   ‖θ_h + δ_h‖ ≤ `radius`
+
+    where ΔQ_h = φ·(δ_h + μ_h ΔV_{h+1}), and ΔV is 0 in states without detours.
+    One of `room` and `radius` must be given, and δ = 0 must meet both.
+    """
+
+    features: FiniteFeatures
+    theta: Weights
+    lead: PairTable
+    """V(s) − Q(s, a) before any change."""
+    pinned: PairMask
+    rivals: PairMask
+    ties: PairMask
+    detours: PairMask
+    """The actions open to a learner off the target's support: equally many in each such state."""
+    live: Bool[np.ndarray, "stage state"]
+    room: Room | None
+    radius: float | None
+    mu: Float[np.ndarray, "stages dim state"] | None = None
+    """Needed only with detours."""
+    rounding: float = ROUNDED
+
+    @cached_property
+    def rows(self) -> PairMask:
+        """The pairs whose Q is constrained."""
+        return self.rivals | self.ties | self.detours
+
+    def blocks(self) -> list[range]:
+        """The runs of stages that detours link. Each run is a program of its own."""
+        linked = self.detours.reshape(len(self.theta), -1).any(axis=1)
+        return [range(*ends) for ends in pairwise([*np.flatnonzero(~linked), len(linked)])]
+
+    def into_detours(self, stage: int) -> Float[np.ndarray, "dim state"]:
+        """The columns of μ_h that lead to the next stage's detour states."""
+        if self.mu is None or stage + 1 == len(self.theta):
+            return np.zeros((self.features.dim, 0))
+        return self.mu[stage % len(self.mu)][:, self.detours[stage + 1].any(axis=1)]
+
+
+class Solution(NamedTuple):
+    change: Weights
+    margins: Float[np.ndarray, "stage"]
+    """The largest margin of each stage's block. Infinite where there is no rival."""
+
+
+def table_of(features: FiniteFeatures, weights: Weights) -> PairTable:
+    """φ_h(s, a)·weights_h for every stage at once."""
+    if isinstance(features, DenseFeatures) and features.shape[0] == 1:
+        return (weights @ features.matrix(0).T).reshape(len(weights), *features.shape[1:])
+    return np.stack([features.dot(h, row) for h, row in enumerate(weights)])
+
+
+def check_threat(threat: Threat) -> None:
+    if threat.bound not in ("norm", "range", "step"):
+        raise InputError(f"the bound is norm, range or step, not {threat.bound!r}")
+    if threat.margin not in ("optimal", "paper"):
+        raise InputError(f"the margin is optimal or paper, not {threat.margin!r}")
+    if threat.bound == "step" and threat.limit is None:
+        raise InputError("the step bound needs a limit: the largest change to one reward")
+    if threat.bound == "range" and threat.limit is not None:
+        raise InputError("the range bound is always [0, 1] and takes no limit")
+    for name, value in (("limit", threat.limit), ("step budget", threat.step_budget)):
+        if value is not None and not 0 <= value < np.inf:
+            raise InputError(f"the {name} must be a finite number of at least 0, not {value:g}")
+
+
+def radius_of(threat: Threat, dim: int) -> float | None:
+    if threat.bound != "norm":
+        return None
+    return float(np.sqrt(dim)) if threat.limit is None else threat.limit
+
+
+def step_cap(threat: Threat) -> float:
+    """The largest change to one reward that the bound and the budget allow. It may be infinite."""
+    caps = (threat.limit if threat.bound == "step" else None, threat.step_budget)
+    return min((cap for cap in caps if cap is not None), default=np.inf)
+
+
+def room_of(threat: Threat, rewards: PairTable, doubt: PairTable | float = 0.0) -> Room | None:
+    """The room around mean rewards that are known to within `doubt`."""
+    cap = step_cap(threat)
+    if threat.bound == "range":
+        return Room((doubt - rewards).clip(-cap, 0), (1 - doubt - rewards).clip(0, cap))
+    if cap == np.inf:
+        return None
+    return Room(np.broadcast_to(-cap, rewards.shape), np.broadcast_to(cap, rewards.shape))

@@ -1,0 +1,154 @@
+"""Stages that do not interact, with dense features: many small programs, solved side by side.
+
+An optimum rests on about as many rows as there are free directions. So each stage starts from its tightest
+rows, and takes in those that its solution violates until there are none.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from attackers.programs.freedom import Freedom
+from attackers.programs.interior import Vector, maximise
+from attackers.programs.program import Program, SolverError, Weights
+
+BATCH = 64
+"""Stages solved side by side."""
+ROUNDS = 100
+_SIGNS = np.array([1.0, -1.0, 1.0])
+"""Of φ·δ in the three kinds of row: a lead, the low end of the room, and the high end."""
+
+
+def solve(
+    program: Program, stages: Sequence[int], freedoms: Sequence[Freedom]
+) -> tuple[Weights, Float[np.ndarray, "stage"]]:
+    """The change and the margin of each stage."""
+    everyone = [_Stage(program, h, freedom) for h, freedom in zip(stages, freedoms, strict=True)]
+    unsettled = [stage for stage in everyone if stage.contested]
+    for _ in range(ROUNDS):
+        if not unsettled:
+            return (
+                np.stack([stage.freedom.change(stage.z) for stage in everyone]),
+                np.array([min(s.margin if s.opposed else np.inf, s.ceiling) for s in everyone]),
+            )
+        system = _System(unsettled, balls=program.radius is not None)
+        z, margins = system.unpack(maximise(system, *scales(system.leads, [s.reach for s in unsettled])))
+        sharing: dict[int, list[_Stage]] = {}
+        for stage, own, margin in zip(unsettled, z, margins, strict=True):
+            stage.z, stage.margin = own[: stage.freedom.size], margin
+            sharing.setdefault(id(stage.freedom.directions), []).append(stage)
+        unsettled = []
+        for group in sharing.values():
+            moves = np.stack([stage.z for stage in group]) @ group[0].freedom.directions.effect.T
+            unsettled += [stage for stage, move in zip(group, moves, strict=True) if stage.extend(move)]
+    raise SolverError(f"rows were still violated after {ROUNDS} rounds")
+
+
+def reach_of(program: Program, stage: int, freedom: Freedom) -> float:
+    """About the most that one reward can move."""
+    reach = freedom.radius if freedom.size else 0.0
+    if program.room is not None:
+        reach = min(reach, max(-program.room.low[stage].min(), program.room.high[stage].max()))
+    return reach
+
+
+def scales(leads: np.ndarray, reaches: Sequence[float]) -> tuple[float, float]:
+    """The `size` and `unit` to solve with."""
+    lead = float(np.abs(leads).max())
+    size = max(lead, *reaches) or 1.0
+    return size, max(lead, 1e-2 * size)
+
+
+class _Stage:
+    def __init__(self, program: Program, stage: int, freedom: Freedom) -> None:
+        self.freedom, self.reach = freedom, reach_of(program, stage, freedom)
+        self.z, self.margin = np.zeros(freedom.size), np.inf
+        movable, lead = freedom.directions.movable, program.lead[stage].ravel()
+        self.rival = program.rivals[stage].ravel()
+        # Rivals that cannot be touched cap the margin. The others are still pushed as far down as they go.
+        self.ceiling = lead[self.rival & ~movable].min(initial=np.inf)
+        self.opposed = bool((self.rival & movable).any())
+        if not self.opposed:
+            self.rival = program.ties[stage].ravel()
+        self.contested = bool((self.rival & movable).any())
+        self.bounds = np.where((self.rival | program.ties[stage].ravel()) & movable, lead, np.inf)[None]
+        if program.room is not None:
+            room = np.stack([-program.room.low[stage].ravel(), program.room.high[stage].ravel()])
+            self.bounds = np.concatenate([self.bounds, np.where(movable, room, np.inf)])
+        self.intake = 3 * freedom.size + 30
+        self.chosen: Bool[np.ndarray, "kind pair"] = np.zeros(self.bounds.shape, bool)
+        if self.contested:
+            self._choose_first(bounded=program.radius is not None)
+
+    def _choose_first(self, bounded: bool) -> None:
+        finite = np.isfinite(self.bounds)
+        if finite.sum() <= 6 * self.intake:
+            self.chosen = finite
+            return
+        rivals = np.flatnonzero(finite[0] & self.rival)
+        tightest = rivals[_least(self.bounds[0, rivals], self.intake)]
+        self.chosen[:2, tightest] = True
+        if not bounded:
+            self.chosen[1:, self.freedom.directions.spanning] = True
+
+    def rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The chosen rows' coefficients on z and on the margin, and their bounds."""
+        kind, pair = np.divmod(np.flatnonzero(self.chosen), self.chosen.shape[1])
+        on_z = self.freedom.directions.effect[pair] * _SIGNS[kind, None]
+        return on_z, self.rival[pair] & (kind == 0), self.bounds[kind, pair]
+
+    def extend(self, move: Float[np.ndarray, "pair"]) -> bool:
+        """Takes in the tightest rows, if this move of the rewards violates any."""
+        slack = self.bounds - _SIGNS[: len(self.bounds), None] * move
+        slack[0] -= self.margin * self.rival
+        slack[self.chosen] = np.inf
+        worst = slack.min()
+        if worst >= -1e-9 * self.reach:
+            return False
+        # Rows that are nearly tight are the likeliest to be violated next.
+        near = np.flatnonzero(slack < max(-worst, 0.1 * self.reach))
+        self.chosen.ravel()[near[_least(slack.ravel()[near], self.intake)]] = True
+        return True
+
+
+def _least(values: np.ndarray, count: int) -> Int[np.ndarray, "count"]:
+    return np.argpartition(values, count)[:count] if len(values) > count else np.arange(len(values))
+
+
+class _System:
+    """The stages' chosen rows, padded to one shape. x holds every stage's z, then every stage's margin."""
+
+    def __init__(self, stages: Sequence[_Stage], balls: bool) -> None:
+        parts = [stage.rows() for stage in stages]
+        count, free = len(stages), max(stage.freedom.size for stage in stages)
+        self.rows = np.zeros((count, max(len(part[2]) for part in parts), free + 1))
+        bounds = np.full(self.rows.shape[:2], max(stage.reach for stage in stages))
+        self.balls = np.zeros((count if balls else 0, 1 + free))
+        for i, (stage, (on_z, on_margin, own)) in enumerate(zip(stages, parts, strict=True)):
+            self.rows[i, : len(own), : on_z.shape[1]] = on_z
+            self.rows[i, : len(own), -1] = on_margin
+            bounds[i, : len(own)] = own
+            if balls:
+                self.balls[i, : 1 + stage.freedom.size] = stage.freedom.radius, *stage.freedom.centre
+        self.bounds, self.leads = bounds.ravel(), bounds[self.rows[:, :, -1] > 0]
+        self.gain = np.repeat([0.0, 1.0], [count * free, count])
+        self._order = np.column_stack([*self.unpack(np.arange(len(self.gain)))])
+        self._inverse_order = self._order.ravel().argsort()
+
+    def unpack(self, x: Vector) -> tuple[np.ndarray, np.ndarray]:
+        count = len(self.rows)
+        return x[:-count].reshape(count, -1), x[-count:]
+
+    def apply(self, x: Vector) -> Vector:
+        return (self.rows @ x[self._order][:, :, None]).ravel()
+
+    def adjoint(self, y: Vector) -> Vector:
+        return (y.reshape(len(self.rows), 1, -1) @ self.rows).ravel()[self._inverse_order]
+
+    def factor(self, weights: Vector, curvature: np.ndarray) -> Callable[[Vector], Vector]:
+        normal = self.rows.mT @ (self.rows * weights.reshape(len(self.rows), -1, 1))
+        normal[: len(curvature), :-1, :-1] += curvature
+        diagonal = np.einsum("sii->si", normal)
+        diagonal += np.where(diagonal > 0, 1e-15 * diagonal, 1)
+        return lambda b: np.linalg.solve(normal, b[self._order][:, :, None]).ravel()[self._inverse_order]
