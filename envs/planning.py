@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from envs.features import OneHotFeatures
 from envs.mdp import LinearMDP
 
 Actions = Int[np.ndarray, "stage state"]
@@ -68,3 +69,15 @@ def reachable(mdp: LinearMDP, allowed: Bool[np.ndarray, "stage state action"] | 
 def support(mdp: LinearMDP, policy: Actions) -> StateMask:
     """The non-terminal states that `policy` visits with positive probability."""
     return reachable(mdp, policy[..., None] == np.arange(mdp.actions))
+
+
+def largest_return(mdp: LinearMDP) -> float:
+    """A bound on what any path can collect, from any stage and state. It is exact for one-hot features."""
+    if not isinstance(mdp.features, OneHotFeatures):
+        return float(mdp.rewards().max(axis=(1, 2)).clip(0).sum())
+    largest, value = 0.0, np.zeros(mdp.states)
+    for h in reversed(range(mdp.horizon)):
+        luckiest = np.where(mdp.mu_at(h) > 0, value, -np.inf).max(axis=1)
+        value = np.where(mdp.terminal, 0, mdp.features.dot(h, mdp.theta[h] + luckiest).max(axis=1))
+        largest = max(largest, float(value.max()))
+    return largest

@@ -74,6 +74,4 @@ def frozen_lake(
         reward_noise,
         goal=goal,
         grid=tuple(b"".join(row).decode() for row in env.unwrapped.desc),
-        # One reward of 1 ends the episode, so no value exceeds 1, and a large bonus would drown it.
-        defaults={name: {"bonus": 0.5, "cap": 1.0} for name in ("lsvi-ucb", "robust-lsvi-ucb", "ucrl-vtr")},
     )
