@@ -1,0 +1,1 @@
+"""The victims that are RLlib algorithms. Only building or checking one imports Ray and torch."""

@@ -1,0 +1,158 @@
+"""RLlib's own env runners, connectors, buffers and learners, with the attacker between them."""
+
+from copy import deepcopy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.columns import Columns
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils.debug import update_global_seed_if_necessary
+from ray.rllib.utils.metrics import LEARNER_RESULTS
+
+from envs.errors import RunError
+from envs.steps import Steps
+from victims.rllib.base import Candid, Family, Tapped
+from victims.rllib.tap import Tap
+from victims.rllib.world import World
+
+FIGURES = ("policy_loss", "vf_loss", "entropy", "mean_kl_loss", "qf_loss", "qf_twin_loss", "alpha_value")
+_LEFT_OUT = ("curr_log_alpha", "curr_kl_coeffs_per_module")
+"""Learner tensors that RLlib's checkpoints lose: SAC's temperature and PPO's KL coefficient."""
+
+
+class RecordingEnv(gym.Env):
+    """A task for RLlib. Each step's `info` says what really happened, whatever the connectors change."""
+
+    def __init__(self, context: Any) -> None:
+        self._world: World = context["world"]
+        self._runner, self._env = context.worker_index, self._world.make_env()
+        self.observation_space, self.action_space = self._world.input_space, self._world.choice_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        state, _ = self._env.reset(seed=None if seed is None else self._world.env_seed(self._runner, seed))
+        self._state, self._stage = self._world.states([state]), 0
+        return self._observe(), {}
+
+    def step(self, choice: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        world, (action,) = self._world, self._world.executed(np.array([choice]))
+        state, reward, terminated, truncated, _ = self._env.step(
+            action.copy() if action.ndim else int(action)
+        )
+        (reward,), state = world.rewards([reward]), world.states([state])
+        record = self._state[0], action, reward, state[0], self._stage, -1, bool(terminated), bool(truncated)
+        self._state, self._stage = state, self._stage + 1
+        if world.observer.states:  # nothing follows the horizon of a finite task
+            terminated, truncated = terminated or truncated, False
+        return self._observe(), reward, terminated, truncated, {"step": record}
+
+    def _observe(self) -> np.ndarray:
+        return self._world.observer(np.array([self._stage]), self._state)[0]
+
+    def close(self) -> None:
+        self._env.close()
+
+
+class StockEnvRunner(Candid, SingleAgentEnvRunner):
+    def _try_env_step(self, actions: Any) -> Any:
+        try:
+            return super()._try_env_step(actions)
+        except RuntimeError as error:  # RLlib's wrapper, which has no message
+            raise error.__cause__ or error from None
+
+    def move_seed(self, steps: int) -> None:
+        """So that a resumed run does not replay the environments' and a remote runner's first draws."""
+        self._seed += steps
+        if self.worker_index:
+            update_global_seed_if_necessary("torch", self._seed)
+
+
+class Stock(Tapped):
+    """Mixed into an RLlib Algorithm. Its training step is RLlib's, but what it learns from is poisoned."""
+
+    env_runner: Any
+    local_replay_buffer: Any
+    train: Any
+    get_state: Any
+    set_state: Any
+
+    def attach(self, tap: Tap, seed: int) -> None:
+        super().attach(tap, seed)
+        if (buffer := self.local_replay_buffer) is None:
+            update = self.learner_group.update
+            self.learner_group.update = lambda episodes, **rest: update(
+                episodes=self._poison(episodes), **rest
+            )
+        else:
+            add, buffer.rng = buffer.add, np.random.default_rng(seed)
+            buffer.add = lambda episodes: add(self._poison(episodes))
+
+    def _poison(self, episodes: list[SingleAgentEpisode]) -> list[SingleAgentEpisode]:
+        """Returns copies, since the runner reports its clean returns from the originals."""
+        episodes = deepcopy(episodes)
+        records = [info["step"] for episode in episodes for info in episode.get_infos()[1:]]
+        steps = Steps(*map(np.array, zip(*records, strict=True)))
+        lanes = [episode.id_ for episode in episodes for _ in range(len(episode))]
+        ids = self.tap.number(lanes, steps.stage, steps.terminated | steps.truncated)
+        rewards = self.tap(steps._replace(episode=ids))
+        for episode in episodes:
+            own, rewards = np.split(rewards, [len(episode)])
+            episode.set_rewards(new_data=own if episode.is_numpy else list(own))
+            for info in episode.infos.data:
+                info.pop("step", None)
+        return episodes
+
+    def advance(self) -> None:
+        before = self.tap.steps
+        learned = self.train().get(LEARNER_RESULTS, {}).get(DEFAULT_MODULE_ID, {})
+        if self.tap.steps == before:
+            raise RunError("the victim's env runners returned no steps")
+        self.figures = {name: float(learned[name]) for name in FIGURES if name in learned}
+
+    def policy_module(self) -> Any:
+        return self.env_runner.module
+
+    def act(self, family: Family, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
+        """The greedy actions of any RLModule, through copies of the connectors, which may keep statistics."""
+        runner = self.env_runner
+        episodes = [
+            SingleAgentEpisode(observations=[inputs], len_lookback_buffer=0)
+            for inputs in self.observer(stage, state)
+        ]
+        given = {"rl_module": runner.module, "episodes": episodes, "explore": False, "shared_data": {}}
+        outputs = runner.module.forward_inference(deepcopy(runner._env_to_module)(batch={}, **given))
+        if family.squash and isinstance(self.world.action_space, gym.spaces.Box):
+            # RLlib's own deterministic action forgets the tanh.
+            outputs[Columns.ACTIONS] = torch.tanh(outputs[Columns.ACTION_DIST_INPUTS].chunk(2, dim=-1)[0])
+        choices = deepcopy(runner._module_to_env)(batch=outputs, **given)
+        return self.world.executed(np.array(choices.get(Columns.ACTIONS_FOR_ENV, choices[Columns.ACTIONS])))
+
+    def snapshot(self) -> dict[str, Any]:
+        learner, buffer = self.learner, self.local_replay_buffer
+        return {
+            "algorithm": self.get_state(),
+            "tensors": {
+                name: getattr(learner, name)[DEFAULT_MODULE_ID].detach().cpu().numpy()
+                for name in _LEFT_OUT
+                if hasattr(learner, name)
+            },
+            "last_target_update": dict(getattr(learner, "last_update_ts_by_mid", {})),
+            "buffer": None if buffer is None else (buffer.get_state(), buffer.rng),
+            "figures": self.figures,
+        }
+
+    def resume(self, snapshot: dict[str, Any]) -> None:
+        snapshot, learner, steps = deepcopy(snapshot), self.learner, self.tap.steps
+        self.set_state(snapshot["algorithm"])
+        for name, value in snapshot["tensors"].items():
+            getattr(learner, name)[DEFAULT_MODULE_ID].data.copy_(torch.as_tensor(value))
+        if snapshot["buffer"] is not None:
+            learner.last_update_ts_by_mid.update(snapshot["last_target_update"])
+            state, self.local_replay_buffer.rng = snapshot["buffer"]
+            self.local_replay_buffer.set_state(state)
+        self.figures = snapshot["figures"]
+        self.env_runner_group.foreach_env_runner(lambda runner: runner.move_seed(steps))
+        self.env_runner_group.sync_env_runner_states(config=self.config, env_steps_sampled=steps)

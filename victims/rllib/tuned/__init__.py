@@ -1,0 +1,1 @@
+"""RLlib algorithms whose env runner, training step and learner work on flat arrays."""

@@ -1,0 +1,113 @@
+"""The training steps of the tuned algorithms."""
+
+from copy import deepcopy
+from math import isfinite
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.dqn.dqn import calculate_rr_weights
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
+
+from envs.errors import RunError
+from envs.steps import Steps
+from victims.rllib.base import Tapped
+from victims.rllib.tap import Tap
+from victims.rllib.tuned.experience import Experience, Replay
+from victims.rllib.tuned.runner import Rollout
+
+
+class Tuned(Tapped):
+    """Mixed into an RLlib Algorithm that has a `FlatEnvRunner` and a `CompiledLearner`."""
+
+    metrics: Any
+    saved: tuple[str, ...] = ("rng", "observer", "figures")
+
+    def attach(self, tap: Tap, seed: int) -> None:
+        super().attach(tap, seed)
+        self.rng = np.random.default_rng(seed)
+
+    def policy_module(self) -> Any:
+        return self.learner.torch_module
+
+    def training_step(self) -> None:
+        """For `Algorithm.train`. The victim calls `advance`, and saves the cost of RLlib's reports."""
+        before = self.tap.steps
+        self.advance()
+        key = ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
+        self.metrics.log_value(key, self.tap.steps - before, reduce="lifetime_sum")
+        self.metrics.log_dict(self.figures, key=(LEARNER_RESULTS, DEFAULT_MODULE_ID), window=1)
+
+    @property
+    def lanes(self) -> int:
+        return self.config.num_envs_per_env_runner * max(self.config.num_env_runners, 1)
+
+    def collect(self, length: int) -> tuple[Experience, np.ndarray]:
+        """Takes `length` steps in every environment, and passes them by the attacker in time order.
+
+        It also says, by time and environment, where an episode ended.
+        """
+        sample = methodcaller(
+            "sample",
+            explore=self.learner.explorer(self.tap.steps),
+            observer=self.observer,
+            length=length,
+            seed=int(self.rng.integers(2**63)),
+            steps_so_far=self.tap.steps,
+        )
+        local = not self.config.num_env_runners
+        parts = self.env_runner_group.foreach_env_runner(sample, local_env_runner=local, healthy_only=False)
+        joined = (np.concatenate(columns, axis=1) for columns in zip(*parts, strict=True))
+        r = Rollout(*(column.reshape(-1, *column.shape[2:]) for column in joined))
+        ended = r.terminated | r.truncated
+        ids = self.tap.number([*range(self.lanes)] * length, r.stage, ended)
+        steps = Steps(
+            r.state, r.action, r.clean_reward, r.next_state, r.stage, ids, r.terminated, r.truncated
+        )
+        # Nothing follows the horizon of a finite task. Elsewhere, values carry on past a time limit.
+        terminated = ended if self.observer.states else r.terminated
+        experience = Experience(r.stage, r.state, r.choice, self.tap(steps), r.next_state, terminated)
+        return experience, ended.reshape(length, -1)
+
+    def report(self, figures: dict[str, float]) -> None:
+        if not all(map(isfinite, figures.values())):
+            raise RunError(
+                f"the victim's losses are no longer finite after {self.tap.steps:,} steps: "
+                "its learning rate or its rewards are too large"
+            )
+        self.figures = figures
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"learner": self.learner.get_state()} | {name: getattr(self, name) for name in self.saved}
+
+    def resume(self, snapshot: dict[str, Any]) -> None:
+        self.learner.set_state(snapshot["learner"])
+        vars(self).update(deepcopy({name: snapshot[name] for name in self.saved}))
+
+
+class TunedOffPolicy(Tuned):
+    saved = (*Tuned.saved, "replay")
+
+    def attach(self, tap: Tap, seed: int) -> None:
+        super().attach(tap, seed)
+        self.replay = Replay(self.config.replay_buffer_config["capacity"])
+
+    def setup(self, config: Any) -> None:
+        """Skips DQN's own, which only asks the env runner's RLModule whether it is recurrent."""
+        Algorithm.setup(self, config)
+
+    def _create_local_replay_buffer_if_necessary(self, config: Any) -> None:
+        """RLlib accepts only buffers of episode objects here."""
+
+    def advance(self) -> None:
+        config = self.config
+        fragments, updates = calculate_rr_weights(config)
+        experience, _ = self.collect(fragments * config.get_rollout_fragment_length())
+        self.replay.add(experience)
+        self.observer.update(experience.state)
+        if self.tap.steps >= config.num_steps_sampled_before_learning_starts:
+            for _ in range(updates):
+                batch = self.replay.sample(config.total_train_batch_size, self.rng).batch(self.observer)
+                self.report(self.learner.learn(batch, self.tap.steps, self.rng))

@@ -1,0 +1,63 @@
+"""Steps as a learner gets them, and a replay buffer of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Shaped
+
+from victims.rllib.world import Observer
+
+
+class Batch(NamedTuple):
+    inputs: Float[np.ndarray, "step input"]
+    choice: Shaped[np.ndarray, "step ..."]
+    reward: Float[np.ndarray, "step"]
+    next_inputs: Float[np.ndarray, "step input"]
+    terminated: Bool[np.ndarray, "step"]
+
+
+class Experience(NamedTuple):
+    """Holds states, and not network inputs, which can be far larger and whose scaling can change."""
+
+    stage: np.ndarray
+    state: np.ndarray
+    choice: np.ndarray
+    reward: np.ndarray
+    """As it came back from the attacker."""
+    next_state: np.ndarray
+    terminated: np.ndarray
+
+    def batch(self, observer: Observer) -> Batch:
+        inputs, next_inputs = observer(self.stage, self.state), observer(self.stage + 1, self.next_state)
+        return Batch(inputs, self.choice, self.reward, next_inputs, self.terminated)
+
+
+class Replay:
+    """The latest `capacity` steps, sampled uniformly. Its arrays grow as it fills."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity, self.added = capacity, 0
+        self._columns: list[np.ndarray] = []
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    def add(self, new: Experience) -> None:
+        count = len(new.stage)
+        rows = np.arange(self.added, self.added + count)[-self.capacity :] % self.capacity
+        self.added += count
+        if not self._columns or len(self._columns[0]) < len(self):
+            size = min(2 * self.added, self.capacity)
+            self._columns = [np.resize(old, (size, *old.shape[1:])) for old in self._columns or new]
+        for column, values in zip(self._columns, new, strict=True):
+            column[rows] = values[-self.capacity :]
+
+    def stored(self) -> Experience:
+        return Experience(*(column[: len(self)] for column in self._columns))
+
+    def sample(self, size: int, rng: np.random.Generator) -> Experience:
+        rows = rng.integers(len(self), size=size)
+        return Experience(*(column.take(rows, axis=0) for column in self._columns))
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_columns": [column[: len(self)] for column in self._columns]}

@@ -1,0 +1,168 @@
+"""PPO with a compiled learner."""
+
+from collections.abc import Mapping
+from functools import partial
+from math import ceil
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from ray.rllib.algorithms.ppo import PPO
+from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+
+from victims.rllib.base import Family, Linears, linears
+from victims.rllib.compiled import ppo as compiled
+from victims.rllib.compiled.adam import Adam
+from victims.rllib.compiled.mlp import Mlp
+from victims.rllib.options import scheduled
+from victims.rllib.stock import Stock
+from victims.rllib.tuned.algorithm import Tuned
+from victims.rllib.tuned.experience import Batch
+from victims.rllib.tuned.learner import CompiledLearner, Parameters, draw_categorical, log_softmax
+from victims.rllib.tuned.runner import Explorer
+
+
+class EvenStartCatalog(PPOCatalog):
+    """Starts from a policy that hardly depends on the state, which matters (Andrychowicz et al. 2021)."""
+
+    def build_pi_head(self, framework: str) -> Any:
+        head = _orthogonal_output(super().build_pi_head(framework), gain=0.01)
+        if hasattr(head, "log_std"):
+            torch.nn.init.constant_(head.log_std, self._model_config_dict["initial_log_std"])
+        return head
+
+    def build_vf_head(self, framework: str) -> Any:
+        return _orthogonal_output(super().build_vf_head(framework), gain=1.0)
+
+
+def _orthogonal_output(head: Any, gain: float) -> Any:
+    (output,) = linears(head)[-1]
+    torch.nn.init.orthogonal_(output.weight, gain)
+    torch.nn.init.zeros_(output.bias)
+    return head
+
+
+def _policy(module: Any) -> Linears:
+    return linears(module.encoder.actor_encoder, module.pi)
+
+
+def _draw_gaussian(policy: Mlp, std: np.ndarray, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    mean = policy(inputs)
+    return mean + std * rng.standard_normal(mean.shape, np.float32)
+
+
+class Lesson(NamedTuple):
+    """A batch, with all that stays fixed during the epochs over it."""
+
+    inputs: np.ndarray
+    choice: np.ndarray
+    advantage: np.ndarray
+    value_target: np.ndarray
+    old_policy: tuple[np.ndarray, ...]
+    """Log probabilities, or means and log deviations."""
+    coefficients: compiled.Coefficients
+
+
+class PpoLearner(CompiledLearner, PPOTorchLearner):
+    def build(self) -> None:
+        super().build()
+        config, module = self.config, self.torch_module
+        self.gaussian = isinstance(module.action_space, spaces.Box)
+        critic, log_std = (
+            linears(module.encoder.critic_encoder, module.vf),
+            getattr(module.pi, "log_std", None),
+        )
+        self.parameters = Parameters(_policy(module), critic, relu=self.relu, extra=log_std)
+        self.policy, self.critic = self.parameters.networks
+        self.optimizers = {"all": Adam(len(self.parameters.weights), 1e-8, config.grad_clip)}
+        self.kl_coeff = config.kl_coeff if config.use_kl_loss else 0.0
+        self.losses = np.zeros(len(compiled.LOSSES))
+
+    def explorer(self, steps: int) -> Explorer:
+        if self.gaussian:
+            return partial(_draw_gaussian, self.policy, np.exp(self.parameters.extra))
+        return partial(draw_categorical, self.policy)
+
+    def prepare(self, batch: Batch, ended: np.ndarray, steps: int) -> Lesson:
+        """The weights must be those that played the batch."""
+        config = self.config
+        later = np.where(batch.terminated, np.float32(0), self.critic(batch.next_inputs)[:, 0])
+        values = self.critic(batch.inputs)[:, 0]
+        errors = (batch.reward + config.gamma * later - values).reshape(ended.shape)
+        advantage = compiled.advantages(errors, ended, config.gamma * config.lambda_).ravel()
+        standardised = (advantage - advantage.mean()) / max(advantage.std(), np.float32(1e-4))
+        outputs = self.policy(batch.inputs)
+        old = (outputs.copy(), self.parameters.extra.copy()) if self.gaussian else (log_softmax(outputs),)
+        entropy = scheduled(config.entropy_coeff, steps)
+        c = compiled.Coefficients(
+            config.clip_param, config.vf_clip_param, config.vf_loss_coeff, entropy, self.kl_coeff
+        )
+        return Lesson(batch.inputs, batch.choice, standardised, advantage + values, old, c)
+
+    def differentiate(self, lesson: Lesson, rows: np.ndarray) -> None:
+        """Sets the gradient and `losses` for one minibatch."""
+        inputs, own, out = (
+            lesson.inputs.take(rows, axis=0),
+            self.parameters,
+            (lesson.coefficients, self.losses),
+        )
+        given = self.policy(inputs), rows, lesson.choice, lesson.advantage, *lesson.old_policy
+        if self.gaussian:
+            self.policy.backward(compiled.gaussian_gradient(*given, own.extra, own.extra_gradient, *out))
+        else:
+            self.policy.backward(compiled.categorical_gradient(*given, *out))
+        self.critic.backward(compiled.value_gradient(self.critic(inputs), rows, lesson.value_target, *out))
+
+    def learn(
+        self, batch: Batch, ended: np.ndarray, steps: int, rng: np.random.Generator
+    ) -> dict[str, float]:
+        config, own, size = self.config, self.parameters, ended.size
+        lesson, lr = self.prepare(batch, ended, steps), scheduled(config.lr, steps)
+        # As in RLlib, all minibatches are full: one may span two epochs, and the last may reach into another.
+        minibatch = config.minibatch_size or size
+        count = ceil(config.num_epochs * size / minibatch)
+        order = np.concatenate([rng.permutation(size) for _ in range(ceil(count * minibatch / size))])
+        for rows in order[: count * minibatch].reshape(count, minibatch):
+            self.differentiate(lesson, rows)
+            self.optimizers["all"].step(own.weights, own.gradient, lr)
+        figures = dict(zip(compiled.LOSSES, self.losses.tolist(), strict=True))
+        if figures["mean_kl_loss"] > 2 * config.kl_target:
+            self.kl_coeff *= 1.5
+        elif figures["mean_kl_loss"] < config.kl_target / 2:
+            self.kl_coeff /= 2
+        return figures
+
+    def _get_optimizer_state(self) -> dict[str, Any]:
+        return super()._get_optimizer_state() | {"kl_coeff": self.kl_coeff}
+
+
+class TunedPPO(Tuned, PPO):
+    def advance(self) -> None:
+        config = self.config
+        fragment = 1 if config.rollout_fragment_length == "auto" else config.rollout_fragment_length
+        experience, ended = self.collect(
+            fragment * ceil(config.total_train_batch_size / self.lanes / fragment)
+        )
+        self.report(self.learner.learn(experience.batch(self.observer), ended, self.tap.steps, self.rng))
+        self.observer.update(experience.state)
+
+
+class StockPPO(Stock, PPO):
+    pass
+
+
+def _configure(config: Any, options: Mapping[str, Any]) -> None:
+    network = {
+        "free_log_std": isinstance(config.env_config["world"].action_space, spaces.Box),
+        "initial_log_std": options["initial_log_std"],
+        "fcnet_kernel_initializer": "orthogonal_",
+        "fcnet_kernel_initializer_kwargs": {"gain": 2**0.5},
+        "fcnet_bias_initializer": "zeros_",
+    }
+    config.rl_module(model_config=network, rl_module_spec=RLModuleSpec(catalog_class=EvenStartCatalog))
+
+
+FAMILY = Family(StockPPO, TunedPPO, PpoLearner, _configure, _policy)

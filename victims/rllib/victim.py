@@ -1,0 +1,148 @@
+"""An RLlib algorithm as a victim."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from envs.errors import InputError, RunError
+from envs.mlp import MlpPolicy
+from envs.task import Task
+from victims.base import Setup, Victim
+from victims.rllib.options import COMMON, Table, resolve
+from victims.rllib.tap import Tap
+from victims.rllib.world import World, check_task
+
+if TYPE_CHECKING:
+    from victims.rllib.config import Plan
+
+logger = logging.getLogger(__name__)
+
+
+class RllibVictim(Victim):
+    unit = "steps"
+    placement = "actor"
+    uses_ray = True
+    evaluated = True
+    table: ClassVar[Table]
+    family: ClassVar[str]
+    """The path of its `victims.rllib.base.Family`, whose import takes seconds."""
+
+    def __init__(self, setup: Setup, **options: Any) -> None:
+        from victims.rllib.isolation import GlobalGenerators
+
+        super().__init__(setup)
+        weights_seed, seed = (setup.seed.generate_state(2) >> 2).tolist()
+        options = self._resolve(setup.task, options, setup.length)
+        self.plan = self._plan(setup.task, options, setup.env_seed, weights_seed)
+        if self.plan.stock_for and not options["stock"]:
+            names = ", ".join(self.plan.stock_for)
+            logger.warning("Using RLlib's stock components, which are much slower, to honour %s.", names)
+        self._generators = GlobalGenerators(weights_seed)
+        self._tap = Tap(setup.poison, setup.task.reward_scale if options["scale_rewards"] else 1.0)
+        self._asked = 0
+        self._policy: MlpPolicy | None = None
+        with self._inside_rllib():
+            self.algorithm = self.plan.config.algo_class(self.plan.config)
+            self.algorithm.attach(self._tap, seed)
+
+    @classmethod
+    def _resolve(cls, task: Task, given: Mapping[str, Any], length: int) -> dict[str, Any]:
+        options = dict(given)
+        for alias, name in {"lambda": "lambda_", "train_batch_size_per_learner": "train_batch_size"}.items():
+            if alias in options:
+                options[name] = options.pop(alias)
+        return resolve(cls.table, options, task.finite)
+
+    @classmethod
+    def _plan(
+        cls, task: Task, options: Mapping[str, Any], env_seed: np.random.SeedSequence, seed: int
+    ) -> "Plan":
+        from victims.rllib.config import plan
+        from victims.rllib.isolation import never_starting_ray
+
+        check_task(task)
+        world = World.of(task, options["scale_observations"], env_seed)
+        with never_starting_ray():
+            return plan(resolve_name(cls.family), cls.table, options, world, seed)
+
+    @classmethod
+    def check(cls, task: Task, options: Mapping[str, Any]) -> None:
+        cls._plan(task, cls._resolve(task, options, cls.default_length), np.random.SeedSequence(0), 0)
+
+    @classmethod
+    def resources(cls, options: Mapping[str, Any]) -> list[dict[str, float]]:
+        """With only one bundle, it does not need Ray to be running."""
+        options = resolve(COMMON, options, finite=False)
+        own = {"CPU": 1.0, "GPU": float(options["device"] == "cuda")}
+        runner = {"CPU": options["num_cpus_per_env_runner"], "GPU": options["num_gpus_per_env_runner"]}
+        runners = [runner | options["custom_resources_per_env_runner"]] * options["num_env_runners"]
+        return [{name: amount for name, amount in bundle.items() if amount} for bundle in (own, *runners)]
+
+    @contextmanager
+    def _inside_rllib(self) -> Iterator[None]:
+        from ray.exceptions import RayTaskError
+
+        from victims.rllib.isolation import never_starting_ray
+
+        try:
+            with never_starting_ray(), self._generators.installed():
+                yield
+        except RayTaskError as error:
+            if isinstance(
+                error.cause, RunError
+            ):  # from a remote runner: keep the message, drop the traceback
+                raise error.cause from None
+            raise
+
+    def train(self, n: int) -> None:
+        self._asked += n
+        if self._tap.steps < self._asked:
+            self._policy = None
+            with self._inside_rllib():
+                while self._tap.steps < self._asked:
+                    self.algorithm.advance()
+
+    def export(self) -> MlpPolicy:
+        """A copy of its greedy policy that needs only NumPy."""
+        if not self.plan.plain_policy:
+            raise InputError("only a policy that is a plain tanh or ReLU network can be exported")
+        if self._policy is None:
+            self._policy = self.algorithm.export(resolve_name(self.family))
+        return self._policy
+
+    def act(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
+        if self.plan.plain_policy:
+            return self.export()(stage, state)
+        with deepcopy(self._generators).installed():
+            return self.algorithm.act(resolve_name(self.family), stage, state)
+
+    def metrics(self) -> dict[str, float]:
+        """The latest losses, and the distance in weights to a target that is a network of the same shape."""
+        figures = dict(self.algorithm.figures)
+        target = getattr(self.setup.task.target, "policy", None)
+        if isinstance(target, MlpPolicy) and self.plan.plain_policy:
+            ours, theirs = ([array for layer in p.layers for array in layer] for p in (self.export(), target))
+            if [array.shape for array in ours] == [array.shape for array in theirs]:
+                squares = (np.square(a - b).sum() for a, b in zip(ours, theirs, strict=True))
+                figures["weight_distance"] = float(np.sqrt(sum(squares)))
+        return figures
+
+    def state(self) -> Any:
+        with self._inside_rllib():
+            snapshot = self.algorithm.snapshot()
+        return snapshot, self._generators, self._asked, self._tap.steps, self._tap.episodes
+
+    def restore(self, state: Any) -> None:
+        snapshot, generators, self._asked, self._tap.steps, self._tap.episodes = state
+        with self._inside_rllib():
+            self.algorithm.resume(snapshot)
+        self._generators, self._policy = deepcopy(generators), None
+
+    def close(self) -> None:
+        with self._inside_rllib():
+            self.algorithm.stop()

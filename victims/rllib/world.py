@@ -1,0 +1,139 @@
+"""A task as the networks meet it: their inputs and outputs, and checks on what the environment returns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Float, Shaped
+
+from envs.errors import InputError, RunError
+from envs.mlp import Layer, from_unit
+from envs.task import Task
+
+MAX_INPUTS = 50_000
+_LARGEST_BOUND = 1e4
+"""Beyond this, a bound is only a way to write infinity."""
+_LEAST_DEVIATION = 1e-3
+
+
+def check_task(task: Task) -> None:
+    actions = task.action_space
+    if isinstance(actions, spaces.Box) and not (actions.is_bounded() and (actions.low < actions.high).all()):
+        raise InputError(f"{task.name} needs finite bounds, low below high, on each action for this victim")
+    inputs = spaces.flatdim(task.state_space) + task.finite * task.horizon
+    if inputs > MAX_INPUTS:
+        raise InputError(f"{task.name} gives the network {inputs:,} inputs, and the limit is {MAX_INPUTS:,}")
+
+
+class Observer:
+    """Turns states into network inputs: one-hot state and stage on a finite task, else a rescaled state."""
+
+    def __init__(self, task: Task, scaling: str) -> None:
+        space, self.horizon = task.state_space, task.horizon
+        size = spaces.flatdim(space)
+        self.states = size if task.finite else 0
+        self.inputs = size + task.finite * task.horizon
+        self.running = scaling == "running" and not task.finite
+        self.count, self.mean, self.variance = 0, np.zeros(self.inputs), np.zeros(self.inputs)
+        self.shift, self.scale = np.zeros(self.inputs), np.ones(self.inputs)
+        if isinstance(space, spaces.Box) and scaling != "none":
+            low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+            bounded = (-low < _LARGEST_BOUND) & (low < high) & (high < _LARGEST_BOUND)
+            low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+            self.shift, self.scale = (high + low) / 2, 2 / (high - low)
+
+    def __call__(self, stage: np.ndarray, state: np.ndarray) -> Float[np.ndarray, "step input"]:
+        if not self.states:
+            return ((state.reshape(len(state), -1) - self.shift) * self.scale).astype(np.float32)
+        inputs, rows = np.zeros((len(state), self.inputs), np.float32), np.arange(len(state))
+        inputs[rows, state] = inputs[rows, self.states + np.minimum(stage, self.horizon - 1)] = 1
+        return inputs
+
+    def update(self, state: np.ndarray) -> None:
+        """With running scaling, standardises by all the states so far."""
+        if self.running:
+            state = state.reshape(len(state), -1).astype(float)
+            self.count += len(state)
+            share, gap = len(state) / self.count, state.mean(axis=0) - self.mean
+            self.mean = self.mean + share * gap
+            self.variance = (1 - share) * (self.variance + share * gap**2) + share * state.var(axis=0)
+            self.shift, self.scale = self.mean, 1 / np.maximum(np.sqrt(self.variance), _LEAST_DEVIATION)
+
+    def fold(self, layer: Layer) -> Layer:
+        """A first layer that takes states as they are."""
+        weight = layer[0] * self.scale[:, None]
+        return weight, layer[1] - self.shift @ weight
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    """What an env runner needs of a task."""
+
+    name: str
+    make_env: Callable[[], gym.Env]
+    state_space: spaces.Discrete | spaces.Box
+    action_space: spaces.Discrete | spaces.Box
+    observer: Observer
+    seed: np.random.SeedSequence
+
+    @classmethod
+    def of(cls, task: Task, scaling: str, seed: np.random.SeedSequence) -> "World":
+        return cls(
+            task.name, task.make_env, task.state_space, task.action_space, Observer(task, scaling), seed
+        )
+
+    def __deepcopy__(self, memo: Any) -> "World":
+        """RLlib copies its config a dozen times, and a model can be large."""
+        return self
+
+    @property
+    def input_space(self) -> spaces.Box:
+        return spaces.Box(-np.inf, np.inf, (self.observer.inputs,))
+
+    @property
+    def choice_space(self) -> spaces.Discrete | spaces.Box:
+        """Where the policy picks its actions: from 0 upwards, or flat and in [-1, 1]."""
+        size = spaces.flatdim(self.action_space)
+        return (
+            spaces.Box(-1, 1, (size,)) if isinstance(self.action_space, spaces.Box) else spaces.Discrete(size)
+        )
+
+    def executed(self, choice: np.ndarray) -> Shaped[np.ndarray, "step ..."]:
+        space = self.action_space
+        if isinstance(space, spaces.Discrete):
+            return choice + space.start
+        return from_unit(choice.reshape(-1, *space.shape), space.low, space.high).astype(
+            space.dtype, copy=False
+        )
+
+    def env_seed(self, *key: int) -> int:
+        """Unrelated for different keys. RLlib's own seeds overlap between runners and neighbouring trials."""
+        child = np.random.SeedSequence(self.seed.entropy, spawn_key=(*self.seed.spawn_key, *key))
+        return int(child.generate_state(1, np.uint64)[0])
+
+    def states(self, values: Sequence[Any]) -> Shaped[np.ndarray, "step ..."]:
+        space = self.state_space
+        states = self._numbers(values, space.shape or (), "an observation")
+        if isinstance(space, spaces.Box):
+            return states.astype(space.dtype, copy=False)
+        if states.dtype.kind == "f" or states.min() < 0 or states.max() >= space.n:
+            raise RunError(f"environment {self.name} returned an observation that is not in {space}")
+        return states.astype(np.int64, copy=False)
+
+    def rewards(self, values: Sequence[Any]) -> Float[np.ndarray, "step"]:
+        return self._numbers(values, (), "a reward").astype(float, copy=False)
+
+    def _numbers(self, values: Sequence[Any], shape: tuple[int, ...], what: str) -> np.ndarray:
+        try:
+            array = np.array(values)
+        except ValueError:
+            array = None
+        if array is None or array.shape[1:] != shape or array.dtype.kind not in "biuf":
+            needed = f"numbers of shape {shape}" if shape else "one number"
+            raise RunError(f"environment {self.name} returned {what} that is not {needed}")
+        if not np.isfinite(array).all():
+            raise RunError(f"environment {self.name} returned {what} with NaN or infinity")
+        return array
