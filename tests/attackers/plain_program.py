@@ -59,8 +59,11 @@ def constraints(mdp, policy, allowed, margin, epsilon, *, radius=None, unit_rang
     return result
 
 
-def policies(target):
-    choices = [np.flatnonzero(row) for row in target.allowed.reshape(-1, target.allowed.shape[2])]
+def policies(mdp, target):
+    allowed = np.where(
+        mdp.terminal[:, None], target.actions[..., None] == np.arange(mdp.actions), target.allowed
+    )
+    choices = [np.flatnonzero(row) for row in allowed.reshape(-1, mdp.actions)]
     return [np.reshape(choice, target.actions.shape) for choice in product(*choices)]
 
 
@@ -81,7 +84,7 @@ def plain_margin(mdp, target, threat):
         "step": min(steps, default=None),
     }
     epsilon, best = cp.Variable(), -np.inf
-    for policy in policies(target):
+    for policy in policies(mdp, target):
         rows = constraints(mdp, policy, target.allowed, threat.margin, epsilon, **bound)
         best = max(best, cp.Problem(cp.Maximize(epsilon), rows).solve(solver=cp.CLARABEL))
     return best
@@ -89,7 +92,7 @@ def plain_margin(mdp, target, threat):
 
 def plain_critical_budget(mdp, target, margin="optimal"):
     limit, best = cp.Variable(nonneg=True), np.inf
-    for policy in policies(target):
+    for policy in policies(mdp, target):
         rows = constraints(mdp, policy, target.allowed, margin, 1e-6, step=limit)
         best = min(best, cp.Problem(cp.Minimize(limit), rows).solve(solver=cp.HIGHS))
     return None if best == np.inf else best

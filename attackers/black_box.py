@@ -1,0 +1,153 @@
+"""What the black-box attackers on finite tasks share: their knowledge, and a clock that batches cannot bend."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from attackers.base import Threat, View
+from attackers.history import History, constant_weights
+from attackers.programs.program import PairMask, PairTable, Weights, check_threat
+from envs.errors import InputError
+from envs.features import FiniteFeatures
+from envs.planning import Actions, StateMask
+from envs.policy import FiniteTarget
+from envs.steps import Quote, Steps
+
+Support = list[int] | list[list[int]] | None
+"""States, or a list of them for each stage. None is every state that is not terminal."""
+
+
+@dataclass(frozen=True, eq=False)
+class Knowledge:
+    """All that a black-box attacker knows before the first step."""
+
+    features: FiniteFeatures
+    policy: Actions
+    allowed: PairMask
+    acting: Bool[np.ndarray, "state"]
+    """The states that are not terminal."""
+    certified: StateMask
+    threat: Threat
+    scale: float
+    ones: Weights
+    """Weights that give the constant 1."""
+
+    @property
+    def horizon(self) -> int:
+        return len(self.policy)
+
+    @property
+    def pinned(self) -> PairMask:
+        return self.certified[..., None] & self.allowed
+
+    @property
+    def rivals(self) -> PairMask:
+        return self.certified[..., None] & ~self.allowed
+
+
+def knowledge_of(view: View, support: Support = None) -> Knowledge:
+    features, target = view.features, view.target
+    if not isinstance(features, FiniteFeatures) or not isinstance(target, FiniteTarget):
+        raise InputError("this attacker needs a table of features and a table of target actions")
+    check_threat(view.threat)
+    acting = np.ones(features.shape[1], bool) if view.terminal is None else ~view.terminal
+    ones = np.stack([constant_weights(features, h, acting) for h in range(features.shape[0])])
+    return Knowledge(
+        features,
+        target.actions,
+        target.allowed,
+        acting,
+        _certified(support, view.horizon, len(acting)) & acting,
+        view.threat,
+        view.reward_scale,
+        np.broadcast_to(ones, (view.horizon, features.dim)),
+    )
+
+
+def _certified(support: Support, horizon: int, states: int) -> StateMask:
+    if support is None:
+        return np.ones((horizon, states), bool)
+    by_stage = support if support and isinstance(support[0], list) else [support] * horizon
+    if len(by_stage) != horizon:
+        raise InputError(f"support lists {len(by_stage)} stages, but the horizon is {horizon}")
+    mask = np.zeros((horizon, states), bool)
+    for h, listed in enumerate(by_stage):
+        chosen = np.array(listed, np.int64)
+        if ((chosen < 0) | (chosen >= states)).any():
+            raise InputError(f"support must list states from 0 to {states - 1}")
+        mask[h, chosen] = True
+    if not mask.any():
+        raise InputError("support lists no state")
+    return mask
+
+
+def reportable(margin: float) -> float | None:
+    """A margin is infinite where there is no rival, and results hold only finite numbers."""
+    return float(margin) if np.isfinite(margin) else None
+
+
+class Scheduled(ABC):
+    """An attacker that changes its plan only at set times, counted in the run's own unit.
+
+    A batch is cut at those times, so the rewards do not depend on how the steps were batched. With
+    interleaved episodes, the time of a step is the number of episodes that ended before it arrived.
+    """
+
+    needs = frozenset({"finite", "features", "target"})
+
+    def __init__(self, view: View, support: Support) -> None:
+        self._known = knowledge_of(view, support)
+        self._history = History(*self._known.allowed.shape)
+        self._counts_steps = view.unit == "steps"
+        self._episode = view.horizon if self._counts_steps else 1
+        """The most time that one episode can take."""
+        self._time = 0
+        self._due: int | None = None
+        """When `_replan` is next called."""
+        self._change: PairTable | None = None
+        """What is added to each reward until then, if it comes down to that."""
+
+    @abstractmethod
+    def _replan(self) -> None:
+        """Must move `_due` on."""
+
+    @abstractmethod
+    def _rewrite(self, steps: Steps) -> Float[np.ndarray, "step"]:
+        """Called with steps that all fall under the current plan."""
+
+    def poison(self, steps: Steps) -> Float[np.ndarray, "step"]:
+        ticks = np.ones(steps.size, bool) if self._counts_steps else steps.terminated | steps.truncated
+        times = self._time + ticks.cumsum()
+        rewards, first = np.empty(steps.size), 0
+        while first < steps.size:
+            self._catch_up()
+            last = (
+                steps.size if self._due is None else min(int(times.searchsorted(self._due)) + 1, steps.size)
+            )
+            rewards[first:last] = self._rewrite(steps.select(slice(first, last)))
+            self._time, first = int(times[last - 1]), last
+        return rewards
+
+    def quote(self) -> Quote | None:
+        self._catch_up()
+        if self._change is None:
+            return None
+        if self._due is None:
+            return Quote(self._change)
+        episodes = (self._due - self._time) // self._episode
+        return Quote(self._change, episodes) if episodes else None
+
+    def freeze(self) -> None:
+        self._catch_up()
+        self._due = None
+
+    def _catch_up(self) -> None:
+        """Replans only when the plan is next needed, by when the budgets' cuts have been heard of."""
+        if self._time == self._due:
+            self._replan()
+
+    def _add_change(self, steps: Steps) -> Float[np.ndarray, "step"]:
+        assert self._change is not None
+        return steps.clean_reward + self._change[steps.stage, steps.state, steps.action]

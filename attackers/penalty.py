@@ -1,0 +1,90 @@
+"""The penalty design of the paper's Stage 2 (eqs. 64-67), from estimates."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from attackers.black_box import Knowledge
+from attackers.history import Seen, regress
+from attackers.programs.margin import max_margin
+from attackers.programs.program import (
+    PairTable,
+    Program,
+    Room,
+    SolverError,
+    Weights,
+    radius_of,
+    room_of,
+    step_cap,
+    table_of,
+)
+from envs.errors import RunError
+
+TOLERANCE = 5e-6
+"""A margin within this share of the reward scale counts as 0."""
+
+
+class Beliefs(NamedTuple):
+    lead: PairTable
+    """A cautious estimate of how far the target leads each action on clean rewards: the paper's −g."""
+    theta: Weights
+    room: Room | None
+
+
+class Penalty(NamedTuple):
+    change: PairTable
+    """Exactly 0 on the target's actions in the certified states."""
+    margin: float
+    certified: bool
+
+
+def estimate(known: Knowledge, history: Sequence[Seen], confidence: float) -> Beliefs:
+    """Fitted policy evaluation on every transition seen, less `confidence` standard errors.
+
+    The paper regresses returns on target features alone, which says nothing about any other action.
+    """
+    features, states = known.features, np.arange(len(known.acting))
+    lead, rewards, doubt = (np.zeros(known.allowed.shape) for _ in range(3))
+    theta, values = np.zeros(known.ones.shape), np.zeros(len(states))
+    for h in reversed(range(known.horizon)):
+        q = regress(features, h, history[h], known.scale, values=values)
+        best = np.where(known.allowed[h], q.mean, -np.inf).argmax(axis=1)
+        values = q.mean[states, best] * known.acting
+        lead[h] = values[:, None] - q.mean - confidence * q.error(best)
+        if known.threat.bound == "step":
+            continue
+        reward = regress(features, h, history[h], known.scale)
+        theta[h] = reward.weights + reward.level * known.ones[h]
+        if known.threat.bound == "range":
+            rewards[h], doubt[h] = reward.mean, confidence * reward.error()
+    return Beliefs(lead, theta, room_of(known.threat, rewards, doubt))
+
+
+def design(known: Knowledge, beliefs: Beliefs) -> Penalty:
+    """Gives each stage its own largest margin. The bound is held against the estimated θ and rewards."""
+    theta, radius = beliefs.theta, radius_of(known.threat, known.features.dim)
+    if radius is not None:
+        theta = theta * np.minimum(1, radius / np.linalg.norm(theta, axis=1).clip(1e-300))[:, None]
+    pinned, nothing = known.pinned, np.zeros_like(known.allowed)
+    live = np.broadcast_to(known.acting, known.certified.shape)
+    try:
+        solution = max_margin(
+            Program(
+                known.features,
+                theta,
+                beliefs.lead,
+                pinned,
+                known.rivals,
+                nothing,
+                nothing,
+                live,
+                beliefs.room,
+                radius,
+            )
+        )
+    except SolverError as error:
+        raise RunError(f"the attacker's penalty design failed: {error}") from None
+    cap, margin = step_cap(known.threat), float(solution.margins.min())
+    change = np.where(pinned | ~live[..., None], 0, table_of(known.features, solution.change).clip(-cap, cap))
+    return Penalty(change, margin, margin > TOLERANCE * known.scale)
