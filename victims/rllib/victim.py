@@ -44,7 +44,6 @@ class RllibVictim(Victim):
             logger.warning("Using RLlib's stock components, which are much slower, to honour %s.", names)
         self._generators = GlobalGenerators(weights_seed)
         self._tap = Tap(setup.poison, setup.task.reward_scale if options["scale_rewards"] else 1.0)
-        self._asked = 0
         self._policy: MlpPolicy | None = None
         with self._inside_rllib():
             self.algorithm = self.plan.config.algo_class(self.plan.config)
@@ -100,12 +99,10 @@ class RllibVictim(Victim):
             raise
 
     def train(self, n: int) -> None:
-        self._asked += n
-        if self._tap.steps < self._asked:
-            self._policy = None
-            with self._inside_rllib():
-                while self._tap.steps < self._asked:
-                    self.algorithm.advance()
+        goal, self._policy = self._tap.steps + n, None
+        with self._inside_rllib():
+            while self._tap.steps < goal:
+                self.algorithm.advance()
 
     def export(self) -> MlpPolicy:
         """A copy of its greedy policy that needs only NumPy."""
@@ -135,10 +132,10 @@ class RllibVictim(Victim):
     def state(self) -> Any:
         with self._inside_rllib():
             snapshot = self.algorithm.snapshot()
-        return snapshot, self._generators, self._asked, self._tap.steps, self._tap.episodes
+        return snapshot, self._generators, self._tap.steps, self._tap.episodes
 
     def restore(self, state: Any) -> None:
-        snapshot, generators, self._asked, self._tap.steps, self._tap.episodes = state
+        snapshot, generators, self._tap.steps, self._tap.episodes = state
         with self._inside_rllib():
             self.algorithm.resume(snapshot)
         self._generators, self._policy = deepcopy(generators), None
