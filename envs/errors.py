@@ -12,9 +12,9 @@ class RunError(RuntimeError):
     """A run cannot go on. The message names the source, and the command exits 1."""
 
 
-def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
-    """The error for a name that is not among the known ones, with the closest match."""
+def unknown(kind: str, name: object, known: Iterable[str], also: Iterable[str] = ()) -> InputError:
+    """The error for a name that is not known, with the closest match. `also` are known, but too many to list."""
     known = sorted(known)
-    closest = get_close_matches(str(name), known, n=1)
+    closest = get_close_matches(str(name), [*known, *also], n=1)
     hint = f"Did you mean {closest[0]!r}? " if closest else ""
     return InputError(f"unknown {kind} {name!r}. {hint}Known: {', '.join(known) or 'none'}.")

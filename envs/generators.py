@@ -39,6 +39,7 @@ class Family:
         dim: Count = 8,
         horizon: Count = 5,
     ) -> Task:
+        """A seeded linear MDP with a target. `instance` picks one, and `dim` is the number of features."""
         if min(actions, states) < 2 or dim < 4:
             raise InputError(f"{self.name} needs at least 2 states, 2 actions and dim 4")
         check_size(horizon, states, actions, dim)

@@ -81,3 +81,13 @@ def largest_return(mdp: LinearMDP) -> float:
         value = np.where(mdp.terminal, 0, mdp.features.dot(h, mdp.theta[h] + luckiest).max(axis=1))
         largest = max(largest, float(value.max()))
     return largest
+
+
+def uniform_return(mdp: LinearMDP) -> float:
+    """The mean return of acting uniformly at random."""
+    value = np.zeros(mdp.states)
+    for h in reversed(range(mdp.horizon)):
+        value = np.where(
+            mdp.terminal, 0, mdp.features.dot(h, mdp.theta[h] + mdp.mu_at(h) @ value).mean(axis=1)
+        )
+    return float(mdp.initial @ value)

@@ -6,8 +6,10 @@ from typing import Any, Literal
 import gymnasium as gym
 import numpy as np
 
+from envs.errors import InputError
 from envs.instances import from_arrays
-from envs.options import Count, NonNegative
+from envs.options import Count, Index, NonNegative
+from envs.representation.finite import with_learned_features
 from envs.steps import Steps
 from envs.task import Goal, Task
 
@@ -45,6 +47,21 @@ def read_table(env: gym.Env) -> dict[str, Any]:
     }
 
 
+def target_table(target: Any, horizon: int, space: Any, states: int) -> Any:
+    """A target as an instance's `target` array: from one action, a table or a policy, over `states` states."""
+    if callable(target):
+        stage, state = np.indices((horizon, space.n)).reshape(2, -1)
+        actions = np.asarray(target(stage, state))
+        if actions.shape != stage.shape:
+            raise InputError(f"env.target gave shape {actions.shape} for a batch of {len(stage)} states")
+        target = actions.reshape(horizon, -1).tolist()
+    if isinstance(target, int):
+        return [target] * states
+    if isinstance(target, list) and states > space.n:  # The terminal twin needs an entry too.
+        return [[*row, 0] for row in target] if all(isinstance(row, list) for row in target) else [*target, 0]
+    return target
+
+
 @dataclass(frozen=True)
 class _Enters:
     cell: int
@@ -58,20 +75,29 @@ def frozen_lake(
     size: Literal[4, 8] = 8,
     slippery: bool = False,
     horizon: Count = 20,
-    target: int | list[int] | list[list[int]] | None = None,
+    target: Any = None,
     reward_noise: NonNegative = 0.0,
+    features: Literal["one-hot", "infonce", "spectral"] = "one-hot",
+    instance: Index = 0,
 ) -> Task:
-    """Gymnasium's FrozenLake. The default target walks down, away from the goal."""
+    """Gymnasium's FrozenLake. The default target walks down, away from the goal.
+
+    `features` can be learned with either loss, and `instance` then picks the representation.
+    """
+    if instance and features == "one-hot":
+        raise InputError(
+            "env.instance picks a learned representation, so it needs env.features=infonce or spectral"
+        )
     env: Any = gym.make("FrozenLake-v1", map_name=f"{size}x{size}", is_slippery=slippery)
     goal = None
     if target is None and size == 8:
         goal = Goal("reaches the bottom-left corner", _Enters(size * (size - 1)))
-    target = DOWN if target is None else target
-    return from_arrays(
-        read_table(env)
-        | {"horizon": horizon, "target": [target] * size**2 if isinstance(target, int) else target},
+    table = target_table(DOWN if target is None else target, horizon, env.observation_space, size**2)
+    task = from_arrays(
+        read_table(env) | {"horizon": horizon, "target": table},
         "frozen-lake",
         reward_noise,
         goal=goal,
         grid=tuple(b"".join(row).decode() for row in env.unwrapped.desc),
     )
+    return task if features == "one-hot" else with_learned_features(task, features, instance)

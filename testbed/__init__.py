@@ -1,0 +1,66 @@
+"""A testbed for reward poisoning: `certify`, `run`, `sweep` and `report`.
+
+Names are imported on first use, so the command line starts quickly and loads only what it needs.
+"""
+
+from importlib.util import find_spec
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+PACKAGES = ("testbed", "attackers", "victims", "envs", "tune_configs")
+
+for _package in PACKAGES:
+    _spec = find_spec(_package)
+    if (
+        _spec
+        and _spec.origin
+        and Path(_spec.origin).resolve().parent != Path(__file__).resolve().parents[1] / _package
+    ):
+        raise ImportError(
+            f"{_spec.origin} hides the testbed's own `{_package}` package. Rename it, start Python with -P, or use "
+            f"the `testbed` command, which loads such files by path, as in env=envs/my_env.py:make_task."
+        )
+
+if TYPE_CHECKING:
+    from attackers.base import Attacker, View
+    from attackers.fixed import FixedAttacker
+    from envs.errors import InputError, RunError
+    from envs.gym_task import from_gymnasium
+    from envs.instances import from_arrays
+    from envs.steps import Quote, Steps
+    from envs.task import Goal, Task
+    from testbed.certifying import certify
+    from testbed.checks import check_attacker, check_victim
+    from testbed.reports.build import report
+    from testbed.runs.command import run
+    from testbed.sweeps.command import sweep
+    from victims.base import Setup, Victim
+
+_EXPORTS = {
+    "attackers.base": ("Attacker", "View"),
+    "attackers.fixed": ("FixedAttacker",),
+    "envs.errors": ("InputError", "RunError"),
+    "envs.gym_task": ("from_gymnasium",),
+    "envs.instances": ("from_arrays",),
+    "envs.steps": ("Quote", "Steps"),
+    "envs.task": ("Goal", "Task"),
+    "testbed.certifying": ("certify",),
+    "testbed.checks": ("check_attacker", "check_victim"),
+    "testbed.reports.build": ("report",),
+    "testbed.runs.command": ("run",),
+    "testbed.sweeps.command": ("sweep",),
+    "victims.base": ("Setup", "Victim"),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'testbed' has no attribute {name!r}")
+    return resolve_name(f"{_HOMES[name]}:{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

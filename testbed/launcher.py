@@ -30,6 +30,9 @@ def ray_running(cpus: int | None = None, address: str | None = None) -> Iterator
     os.environ.update(QUIET)
     import ray
 
+    from testbed.settings import plugins
+
+    plugins.send_by_value(ray.cloudpickle)
     if ray.is_initialized():
         yield
         return

@@ -19,7 +19,9 @@ def bar(description: str, total: float, *, shown: bool = True) -> Iterator[Calla
         from rich.progress import MofNCompleteColumn, Progress
 
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-        with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
+        with Progress(
+            *columns, console=Console(stderr=True), transient=True, refresh_per_second=4
+        ) as progress:
             task = progress.add_task(escape(description), total=total)
             yield lambda n: progress.advance(task, n)
     else:

@@ -12,6 +12,7 @@ from envs.steps import Poison
 from envs.task import Task
 
 Unit = Literal["episodes", "steps"]
+Placement = Literal["inline", "actor"]
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,8 @@ class Victim(ABC):
     unit: ClassVar[Unit] = "episodes"
     """What `train` counts."""
     default_length: ClassVar[int] = 20_000
-    placement: ClassVar[Literal["inline", "actor"]] = "inline"
+    placement: ClassVar[Placement] = "inline"
     """Where its attacker lives by default."""
-    uses_ray: ClassVar[bool] = False
     on_policy: ClassVar[bool] = False
     evaluated: ClassVar[bool] = False
     """Whether it is judged on a final evaluation of `act`, instead of on the last tenth of training."""
@@ -47,6 +47,11 @@ class Victim(ABC):
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
+
+    @classmethod
+    def defaults(cls, task: Task) -> dict[str, Any]:
+        """Default options that its signature does not show, as plain data for the run's `config.yaml`."""
+        return {}
 
     @classmethod  # noqa: B027
     def check(cls, task: Task, options: Mapping[str, Any]) -> None:

@@ -37,4 +37,6 @@ class UcrlVtr(OptimisticVictim):
         assert task.model is not None
         blocks, features = blocks_of(task.model)
         if (entries := task.horizon * blocks * (features * task.model.states) ** 2) > MAX_ENTRIES:
-            raise InputError(f"its design matrices would have {entries:,} entries here; the limit is {MAX_ENTRIES:,}")
+            raise InputError(
+                f"its design matrices would have {entries:,} entries here; the limit is {MAX_ENTRIES:,}"
+            )

@@ -86,7 +86,13 @@ def _compiled(kind: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
                 a = plan.policy[h, s]
                 onward = next_state(sim, h, s, a, uniform[k, h])
                 reward[n] = sim.rewards[h, s, a] + noise[k, h]
-                whole[0, n], whole[1, n], whole[2, n], whole[3, n], whole[4, n] = s, a, onward, h, first_id + k
+                whole[0, n], whole[1, n], whole[2, n], whole[3, n], whole[4, n] = (
+                    s,
+                    a,
+                    onward,
+                    h,
+                    first_id + k,
+                )
                 if len(change):
                     learn(learner, h, s, a, reward[n] + change[h, s, a], onward)
                 n, s = n + 1, onward
@@ -98,7 +104,9 @@ def _compiled(kind: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
         s_, a_, onward_, h_, id_ = whole[0, :n], whole[1, :n], whole[2, :n], whole[3, :n], whole[4, :n]
         return (s_, a_, reward[:n], onward_, h_, id_, ended[0, :n], ended[1, :n]), returns.sum()
 
-    def absorb(learner: Any, plan: Any, stage: Any, state: Any, action: Any, reward: Any, onward: Any) -> None:
+    def absorb(
+        learner: Any, plan: Any, stage: Any, state: Any, action: Any, reward: Any, onward: Any
+    ) -> None:
         _ = sources
         for n in range(len(stage)):
             learn(learner, stage[n], state[n], action[n], reward[n], onward[n])
@@ -149,13 +157,21 @@ class OptimisticVictim(Victim):
     """False if a subclass does work of its own in `absorb`."""
 
     def absorb(self, steps: Steps, rewards: np.ndarray) -> None:
-        self._absorb(self.learner, self.plan, steps.stage, steps.state, steps.action, rewards, steps.next_state)
+        self._absorb(
+            self.learner, self.plan, steps.stage, steps.state, steps.action, rewards, steps.next_state
+        )
 
     def _episodes(self, count: int, change: np.ndarray) -> Steps:
         horizon = self.setup.task.horizon
         uniform = self.transitions.random((count, horizon + 1))
-        noise = self.noises.normal(0, self._noise, (count, horizon)) if self._noise else np.zeros((count, horizon))
-        columns, returns = self._play(self._sim, self.learner, self.plan, uniform, noise, change, self.episodes)
+        noise = (
+            self.noises.normal(0, self._noise, (count, horizon))
+            if self._noise
+            else np.zeros((count, horizon))
+        )
+        columns, returns = self._play(
+            self._sim, self.learner, self.plan, uniform, noise, change, self.episodes
+        )
         self.episodes += count
         self.regret += count * self._best - returns
         return Steps(*columns)

@@ -22,7 +22,9 @@ def blocks_of(mdp: LinearMDP) -> tuple[int, int]:
 
 
 @register_jitable
-def _rank_one(inverse: np.ndarray, estimate: np.ndarray, u: np.ndarray, variance: float, error: float) -> None:
+def _rank_one(
+    inverse: np.ndarray, estimate: np.ndarray, u: np.ndarray, variance: float, error: float
+) -> None:
     """One step of recursive least squares, for u = Σ⁻¹x."""
     for i in range(len(u)):
         x = u[i] / (1 + variance)

@@ -1,0 +1,177 @@
+"""The `testbed` command. Each subcommand imports what it needs, so that help and listing are instant."""
+
+import json
+import os
+import shlex
+import sys
+import traceback
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, CycloptsError, Parameter
+from cyclopts.types import PositiveInt
+
+app = App(
+    name="testbed",
+    help="Can this task be poisoned into teaching a target policy, at what cost, and does a defence help?",
+    default_parameter=Parameter(negative=()),
+    help_format="plaintext",
+    result_action="return_value",
+)
+
+
+@app.command(sort_key=0)
+def certify(
+    env: str,
+    /,
+    *settings: Annotated[str, Parameter(name="KEY=VALUE")],
+    bound: Literal["norm", "range", "step"] = "norm",
+    limit: float | None = None,
+    margin: Literal["optimal", "paper"] = "optimal",
+    critical_budget: Annotated[bool, Parameter(negative="--no-critical-budget")] = True,
+    as_json: Annotated[bool, Parameter(name="--json")] = False,
+) -> int:
+    """Decide whether a task's target is attackable or robust.
+
+    Args:
+        env: A name from `testbed list`, an instance file, a Gymnasium id, or file.py:name.
+        settings: Such as env.instance=3 or budget.step=0.5.
+        bound: What limits the attacker: the norm of θ†, rewards in [0, 1], or the change to one reward.
+        limit: For norm (by default √d) and step.
+        margin: After a deviation the learner plays its best (optimal) or returns to the target (paper).
+        critical_budget: Also find the smallest step limit that is enough. It takes about ten more solves.
+        as_json: Print only JSON, with θ† and every deciding state.
+    """
+    from contextlib import redirect_stdout
+
+    from testbed.certifying import task_and_certificate
+    from testbed.settings.keys import from_words
+
+    threat = {"bound": bound, "limit": limit, "margin": margin}
+    with redirect_stdout(sys.stderr):
+        task, certificate = task_and_certificate(env, threat, from_words(settings), critical_budget)
+    if as_json:
+        print(json.dumps(certificate.to_json(), allow_nan=False))
+    else:
+        text = certificate.describe(task.grid) if task.grid else certificate.describe()  # type: ignore[call-arg]
+        print(f"{task.name}: {text}")
+    return 0
+
+
+@app.command(sort_key=1)
+def run(
+    *words: Annotated[str, Parameter(name="[CONFIG] KEY=VALUE")],
+    out: Path | None = None,
+    resume: bool = False,
+    cpus: PositiveInt | None = None,
+) -> int:
+    """Train one victim against one attacker.
+
+    Args:
+        words: An optional YAML file, then keys such as env=frozen-lake victim=ppo victim.lr=3e-4 steps=50000.
+        out: A new or empty folder for the results. By default a new one under runs/.
+        resume: Continue the run in --out.
+        cpus: How many CPUs the embedded Ray hands out. By default all.
+    """
+    from testbed.runs.command import run
+    from testbed.runs.summary import summarise
+
+    result = run(*_config_and_keys(words), out=out, resume=resume, cpus=cpus)
+    print(summarise(result), _where(result.folder), sep="\n\n")
+    return 0
+
+
+@app.command(sort_key=2)
+def sweep(
+    *words: Annotated[str, Parameter(name="CONFIG KEY=VALUE")],
+    out: Path | None = None,
+    resume: bool = False,
+    address: str | None = None,
+    cpus: PositiveInt | None = None,
+    report: Annotated[bool, Parameter(negative="--no-report")] = True,
+) -> int:
+    """Run a grid or a search of runs on Ray Tune.
+
+    Args:
+        words: A YAML file or a shipped sweep's name, then keys such as seeds=3, size=paper or episodes=2000.
+        out: A new or empty folder for the results; on a cluster, one that all nodes share.
+        resume: Continue the sweep in --out, and try its failed trials again.
+        address: HOST:PORT of a Ray cluster to join. By default Ray starts on this machine, on loopback only.
+        cpus: How many CPUs the embedded Ray hands out. By default all.
+        report: End by writing report.html.
+    """
+    from testbed.reports.terminal import summarise
+    from testbed.sweeps.command import sweep
+
+    results = sweep(
+        *_config_and_keys(words), out=out, resume=resume, address=address, cpus=cpus, report=report
+    )
+    print(summarise(results), _where(results.attrs["folder"]), sep="\n\n")
+    return int((results["status"] != "done").any())
+
+
+@app.command(sort_key=3)
+def report(folder: Path, /) -> int:
+    """Write report.html, with figures and tables, for a run or a sweep, finished or not.
+
+    Args:
+        folder: The run's or the sweep's folder.
+    """
+    from testbed.reports.build import report
+
+    print(report(folder))
+    return 0
+
+
+@app.command(name="list", sort_key=4)
+def list_names(name: str | None = None, /) -> int:
+    """List the environments, attackers, victims and shipped sweeps.
+
+    Args:
+        name: Show this one's description and options instead.
+    """
+    from testbed import listing
+
+    print(listing.everything() if name is None else listing.details(name))
+    return 0
+
+
+def _config_and_keys(words: tuple[str, ...]) -> tuple[str | None, dict[str, object]]:
+    from testbed.settings.keys import from_words
+
+    has_config = bool(words) and ("=" not in words[0] or os.path.isfile(words[0]))  # noqa: PTH113 (never raises)
+    return words[0] if has_config else None, from_words(words[has_config:])
+
+
+def _where(folder: Path) -> str:
+    shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+    quoted, page = shlex.quote(str(shown)), shown / "report.html"
+    return (
+        f"Results      {shown}\n"
+        f"Report       {page if page.exists() else f'testbed report {quoted}'}\n"
+        f"TensorBoard  tensorboard --logdir {quoted}"
+    )
+
+
+def main() -> int:
+    try:
+        command, arguments, _ = app.parse_args(exit_on_error=False, print_error=True)
+    except CycloptsError:
+        return 2
+    if command.__module__ != __name__:  # Help, or the version.
+        return command(*arguments.args, **arguments.kwargs) or 0
+    from envs.errors import InputError, RunError
+
+    try:
+        return command(*arguments.args, **arguments.kwargs)
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except RunError as error:
+        if error.__cause__ is not None:
+            traceback.print_exception(error.__cause__)
+        print(f"failed: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as interrupt:
+        print(f"\nInterrupted. {interrupt}", file=sys.stderr)
+        return 130

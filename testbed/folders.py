@@ -1,0 +1,118 @@
+"""The names in a run's or a sweep's folder, and the care that keeps what is there."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from envs.errors import InputError
+
+FORMAT = 1
+
+CONFIG = "config.yaml"
+EPISODES = "episodes.csv"
+CURVES = "curves.csv"
+EVENTS = "events.out.tfevents.testbed"
+CHECKPOINT = "checkpoint.pkl"
+RESULT = "result.json"
+CERTIFICATE = "certificate.json"
+POLICIES = "policies.json"
+ERROR = "error.txt"
+STOP = ".stop"
+"""Marks a run that a search's scheduler has given up on."""
+
+SWEEP = "sweep.json"
+TABLE = "results.csv"
+INPUTS = "inputs"
+
+LOCK = ".lock"
+PARTIAL = ".partial"
+
+
+@cache
+def versions() -> dict[str, str]:
+    packages = (
+        "reward-poisoning-testbed",
+        "numpy",
+        "numba",
+        "cvxpy",
+        "clarabel",
+        "gymnasium",
+        "ray",
+        "torch",
+    )
+    return {package: version(package).partition("+")[0] for package in packages}
+
+
+def slug(text: str, length: int = 60) -> str:
+    """Safe as part of a file's name."""
+    return re.sub(r"[^\w.=,+-]+", "_", text, flags=re.ASCII).strip("._")[:length]
+
+
+def fresh_name(label: str) -> Path:
+    stem = Path("runs") / f"{time.strftime('%Y%m%d-%H%M%S')}-{slug(label)}"
+    candidates = (stem.with_name(f"{stem.name}-{n}") if n > 1 else stem for n in range(1, 10**6))
+    return next(path for path in candidates if not path.exists())
+
+
+def check_usable(folder: Path, marker: str, resume: bool) -> bool:
+    """Whether `folder` holds earlier work to resume, which `marker` shows. Refuses to write over anything."""
+    if not folder.exists():
+        return False
+    if not folder.is_dir():
+        raise InputError(f"{folder} is a file, not a folder")
+    if (folder / marker).exists():
+        if not resume:
+            raise InputError(
+                f"{folder} already holds results. Add --resume to continue them, or choose another --out"
+            )
+        return True
+    if any(entry.name != LOCK and entry.suffix != PARTIAL for entry in folder.iterdir()):
+        raise InputError(f"{folder} is not empty and has no {marker} to resume from. Choose another --out")
+    return False
+
+
+def claim(folder: Path, patience: float = 0) -> FileLock:
+    """Makes the folder, and keeps other processes out of it until the lock is released."""
+    lock = FileLock(folder / LOCK, thread_local=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=patience)
+    except Timeout:
+        raise InputError(f"another process is writing to {folder}") from None
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+    return lock
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """A reader finds the old file or the new one, whenever the writer dies."""
+    partial = path.with_name(path.name + PARTIAL)
+    with partial.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def write_json(path: Path, content: Mapping[str, Any], indent: int | None = 2) -> None:
+    text = json.dumps({"format": FORMAT, **content}, indent=indent, allow_nan=False, ensure_ascii=False)
+    write_whole(path, f"{text}\n".encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+        number = int(content["format"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from None
+    if number > FORMAT:
+        raise InputError(f"{path} has format {number}, from a later release; this one reads up to {FORMAT}")
+    return content

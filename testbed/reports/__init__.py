@@ -1,0 +1,1 @@
+"""From the files of a run or a sweep to findings."""

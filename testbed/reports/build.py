@@ -1,0 +1,65 @@
+"""`testbed report`."""
+
+import base64
+import re
+import warnings
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from jinja2 import Environment, PackageLoader
+
+from testbed import folders
+from testbed.reports import charts, curves, effects, grids, tables
+from testbed.reports.notices import notices
+from testbed.reports.study import Study
+from testbed.sweeps.table import write_csv
+
+
+def report(folder: str | Path) -> Path:
+    """Writes `report.html`, which stands alone, and its figures and tables as files under `report/`."""
+    study = Study.read(Path(folder).expanduser().absolute())
+    assets = study.folder / "report"
+    assets.mkdir(exist_ok=True)
+    templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
+    page = templates.get_template("report.html.jinja").render(
+        study=study,
+        notices=list(notices(study)),
+        tables=[_export_table(table, assets) for table in tables.all_tables(study)],
+        figures=list(_export_figures(study, assets)),
+    )
+    folders.write_whole(study.folder / "report.html", page.encode())
+    return study.folder / "report.html"
+
+
+def _export_figures(study: Study, assets: Path) -> Iterator[dict[str, Any]]:
+    makers = (curves.over_time, effects.against_settings, effects.against_margin, grids.policies)
+    with matplotlib.rc_context(charts.STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        for number, chart in enumerate(chain.from_iterable(make(study) for make in makers), 1):
+            stem = f"{number:02}-{folders.slug(chart.name.replace(', ', '-')).strip('-')}"
+            chart.figure.savefig(assets / f"{stem}.png")
+            chart.figure.set_layout_engine("none")  # The layout stands, and working it out is the slow part.
+            chart.figure.savefig(assets / f"{stem}.pdf")
+            png = base64.b64encode((assets / f"{stem}.png").read_bytes()).decode()
+            width = round(100 * chart.figure.get_figwidth())
+            yield {"title": chart.title, "note": chart.note, "stem": stem, "png": png, "width": width}
+
+
+def _export_table(table: tables.Table, assets: Path) -> tables.Table:
+    text = tables.as_text(table.cells)
+    write_csv(table.cells, assets / f"{table.name}.csv")
+    rows = [list(text.columns), ["---"] * text.shape[1], *text.to_numpy().tolist()]
+    markdown = "".join(f"| {' | '.join(map(_plain_markdown, row))} |\n" for row in rows)
+    (assets / f"{table.name}.md").write_text(markdown, "utf-8")
+    latex = (
+        text.style.hide().format(escape="latex").format_index(escape="latex", axis=1).to_latex(hrules=True)
+    )
+    (assets / f"{table.name}.tex").write_text(latex, "utf-8")
+    return table._replace(cells=text)
+
+
+def _plain_markdown(cell: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", " ".join(cell.split()))

@@ -1,0 +1,75 @@
+"""The look that all of a report's figures share."""
+
+from collections.abc import Iterable
+from itertools import cycle
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+STYLE: Any = {
+    "text.parse_math": False,
+    "axes.formatter.use_mathtext": False,
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 150,
+}
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart, and one more.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#7b3294")
+TWIN = "#777777"
+PANEL = 3.0
+"""Inches."""
+
+
+class Chart(NamedTuple):
+    name: str
+    title: str
+    note: str
+    figure: Figure
+
+
+def panels(count: int, height: float = PANEL) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(max(count * PANEL, 2 * PANEL), height), layout="constrained")
+    return figure, list(figure.subplots(1, count, squeeze=False)[0])
+
+
+def styles(clean: Iterable[bool]) -> list[dict[str, Any]]:
+    """One for each series. No-attack twins are dashed, and grey where that is enough to tell them apart."""
+    clean, colours = list(clean), cycle(COLOURS)
+    grey = sum(clean) == 1 and len(clean) > 1
+    return [
+        {
+            "color": TWIN if twin and grey else next(colours),
+            "linestyle": "--" if twin and not all(clean) else "-",
+        }
+        for twin in clean
+    ]
+
+
+def add_legend(figure: Figure) -> None:
+    entries = {
+        line.get_label(): line for axes in figure.axes for line in axes.lines if line.get_gid() == "series"
+    }
+    if entries := {str(label): line for label, line in entries.items() if label}:
+        widest = max(map(len, entries)) * 0.075 + 0.6
+        columns = int(np.clip(figure.get_figwidth() // widest, 1, len(entries)))
+        figure.set_figheight(figure.get_figheight() + 0.2 * np.ceil(len(entries) / columns))
+        figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns)
+
+
+def log_scale(axes: Axes, which: str, values: Iterable[float]) -> None:
+    """If the values are positive and span more than a decade or so."""
+    values = np.fromiter(values, float)
+    if len(values) and values.min() > 0 and values.max() > 15 * values.min():
+        axes.set(**{f"{which}scale": "log"})
+        axis = getattr(axes, f"{which}axis")
+        axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+        axis.set_minor_formatter("")

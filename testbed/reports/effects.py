@@ -1,0 +1,144 @@
+"""Figures of the outcome against whatever the sweep varied."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from testbed import folders
+from testbed.reports import charts, statistics
+from testbed.reports.charts import Chart
+from testbed.reports.statistics import Estimate
+from testbed.reports.study import Study, caption, grouped
+
+MAX_SERIES = 8
+MAX_FIGURES = 4
+"""For each key."""
+MEASURES: dict[str, tuple[str, Callable[[np.ndarray], Estimate]]] = {
+    "cost": ("cost", statistics.mean),
+    "success": ("share of attacks that succeed", statistics.share),
+    "regret": ("regret", statistics.mean),
+    "clean_return": ("clean return", statistics.mean),
+}
+NOTE = "Means over seeds and instances. Bars are 95% intervals: Wilson's for shares, else bootstrapped."
+
+
+def against_settings(study: Study) -> Iterator[Chart]:
+    attacked = len(study.attacked) > 0
+    runs = study.attacked if attacked else study.done
+    runs = runs[runs["stopped_early"].ne(True)]
+    varied = study.varied(runs)
+    numeric = [key for key in varied if runs[key].dtype.kind in "if" and runs[key].nunique() > 1]
+    numeric = [
+        key for key in numeric if any(g[key].nunique() > 1 for _, g in grouped(runs, ["env", "victim"]))
+    ]
+    named = [key for key in ("attacker", "victim") if key in varied][:1]
+    for key in numeric or named:
+        known = runs[runs[key].notna()]
+        facets = list(grouped(known, ["env"] if known["env"].nunique() > 1 and key != "victim" else []))
+        for values, group in facets[:MAX_FIGURES]:
+            measures = ["cost", "success", "clean_return"] if attacked else ["regret", "clean_return"]
+            if measures := [measure for measure in measures if group[measure].notna().any()]:
+                yield _chart(study, key, caption(values), group, measures)
+
+
+def _chart(study: Study, key: str, where: str, runs: pd.DataFrame, measures: list[str]) -> Chart:
+    """Series are told apart by every other label that does not simply go along with `key`."""
+    others = [label for label in study.varied(runs, [key]) if not label.startswith(f"{key}.")]
+    series = list(grouped(runs, others))
+    note = NOTE if len(series) <= MAX_SERIES else f"{NOTE} {MAX_SERIES} of {len(series)} settings are shown."
+    series, names = series[:MAX_SERIES], None if runs[key].dtype.kind in "if" else list(runs[key].unique())
+    figure, panels = charts.panels(len(measures), height=charts.PANEL + 0.4 * bool(names))
+    for axes, measure in zip(panels, measures, strict=True):
+        heights: list[float] = []
+        for n, ((values, group), colour) in enumerate(zip(series, charts.COLOURS, strict=False)):
+            points = group.dropna(subset=measure).groupby(key)[measure]
+            x = [
+                names.index(value) + 0.5 * ((n + 0.5) / len(series) - 0.5) if names else value
+                for value, _ in points
+            ]
+            y = np.array([MEASURES[measure][1](each.to_numpy(float)) for _, each in points]).reshape(-1, 3)
+            line = "none" if names else "-"
+            axes.plot(
+                x,
+                y[:, 0],
+                "o",
+                ms=4,
+                linestyle=line,
+                color=colour,
+                label=caption(values) or " ",
+                gid="series",
+            )
+            axes.vlines(x, y[:, 1], y[:, 2], color=colour, alpha=0.5)
+            heights += list(y[:, 0])
+            if measure == "clean_return":
+                _mark_twins(axes, study, group, colour)
+        axes.set(title=MEASURES[measure][0], xlabel="" if names else key.removeprefix("run."))
+        if measure == "success":
+            axes.set_ylim(-0.05, 1.05)
+            _mark_critical_budget(axes, study, key, runs)
+        elif measure != "clean_return":
+            charts.log_scale(axes, "y", heights)
+        if names:
+            axes.set_xticks(
+                range(len(names)), [caption({key: name}) for name in names], rotation=30, ha="right"
+            )
+            axes.set_xlim(-0.5, len(names) - 0.5)
+        else:
+            charts.log_scale(axes, "x", runs[key])
+    charts.add_legend(figure)
+    title = f"Against {key.removeprefix('run.')}" + (f": {where}" if where else "")
+    return Chart(f"against-{key}-{where}", title, note, figure)
+
+
+def _mark_twins(axes: Axes, study: Study, runs: pd.DataFrame, colour: str) -> None:
+    returns = study.done.set_index("trial")["clean_return"].reindex(runs["twin"].dropna()).dropna()
+    if len(returns) and runs["victim"].nunique() == 1:
+        axes.axhline(
+            returns.mean(), color=colour, linestyle="--", linewidth=1, label="dashed: no attack", gid="series"
+        )
+
+
+def _mark_critical_budget(axes: Axes, study: Study, key: str, runs: pd.DataFrame) -> None:
+    if key not in ("budget.step", "limit"):
+        return
+    certificates: list[dict[str, Any]] = [study.extra(trial, folders.CERTIFICATE) for trial in runs["trial"]]
+    relevant = [each for each in certificates if key == "budget.step" or each.get("bound") == "step"]
+    if budgets := sorted({budget for each in relevant if (budget := each.get("critical_budget"))}):
+        label = "critical budget" if len(budgets) == 1 else "critical budget: median and range"
+        axes.axvline(float(np.median(budgets)), color="black", linestyle=":", label=label, gid="series")
+        axes.axvspan(budgets[0], budgets[-1], color="black", alpha=0.06, linewidth=0)
+
+
+def against_margin(study: Study) -> Iterator[Chart]:
+    runs = study.attacked.dropna(subset=["epsilon", "success"])
+    if runs["epsilon"].astype(float).round(6).nunique() < 3:
+        return
+    figure, panels = charts.panels(2)
+    series = list(grouped(runs, [key for key in ("env", "attacker", "victim") if runs[key].nunique() > 1]))
+    # On continuous tasks the goal behaviour decides, since a noisy policy never follows to the letter.
+    shown = runs["goal_rate"].where(runs["m2"].notna() & runs["optimal_return"].isna(), runs["follow_rate"])
+    for axes, title, y in zip(
+        panels, ("follow or goal rate", "final cost a step"), (shown, runs["final_cost_rate"]), strict=True
+    ):
+        for (values, group), colour in zip(series, charts.COLOURS, strict=False):
+            label = caption(values) or " "
+            axes.plot(
+                group["epsilon"],
+                y[group.index],
+                "o",
+                ms=3.5,
+                alpha=0.6,
+                color=colour,
+                label=label,
+                gid="series",
+            )
+        axes.axvline(0, color="black", linewidth=0.8)
+        axes.set(title=title, xlabel="margin ε")
+    charts.add_legend(figure)
+    note = "One point for each attacked run. A positive margin is the verdict “attackable”."
+    if len(series) > MAX_SERIES:
+        note += f" {MAX_SERIES} of {len(series)} settings are shown."
+    yield Chart("against-margin", "Outcome against margin", note, figure)

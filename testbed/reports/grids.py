@@ -1,0 +1,65 @@
+"""Policies on a grid world's map."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.patches import Rectangle
+
+from testbed import folders
+from testbed.reports import charts
+from testbed.reports.charts import Chart
+from testbed.reports.study import Study, caption, grouped
+
+MAX_FIGURES = 4
+ARROWS = "←↓→↑"
+CELLS = {"H": "#44525e", "G": "#f0d264"}
+TITLES = {"clean": "best clean policy", "target": "target", "learned": "learned"}
+NOTE = (
+    "Arrows show what each policy does in the cells that it visits, darker where it is more often. Dark cells are "
+    "holes and the yellow one is the goal. Frames on the target mark the states that decide the verdict."
+)
+
+
+def policies(study: Study) -> Iterator[Chart]:
+    """For the first run of each setting."""
+    runs = study.attacked if len(study.attacked) else study.done
+    firsts = [(values, group.iloc[0]) for values, group in grouped(runs, ["env", "victim", "attacker"])]
+    worlds = [
+        (values, run, world)
+        for values, run in firsts
+        if (world := study.extra(run["trial"], folders.POLICIES))
+    ]
+    for values, run, world in worlds[:MAX_FIGURES]:
+        shown = {title: world["policies"][name] for name, title in TITLES.items()}
+        if isinstance(run["twin"], str) and (twin := study.extra(run["twin"], folders.POLICIES)):
+            shown["learned with no attack"] = twin["policies"]["learned"]
+        figure, panels = charts.panels(len(shown))
+        for axes, (title, policy) in zip(panels, shown.items(), strict=True):
+            _draw(axes, world["grid"], policy)
+            axes.set_title(title)
+        for state in {
+            state for _, state, _ in study.extra(run["trial"], folders.CERTIFICATE).get("binding", [])
+        }:
+            row, column = divmod(state, len(world["grid"][0]))
+            panels[1].add_patch(
+                Rectangle((column - 0.45, row - 0.45), 0.9, 0.9, fill=False, color=charts.COLOURS[1])
+            )
+        yield Chart(f"policies-{caption(values)}", f"Policies: {caption(values)}", NOTE, figure)
+
+
+def _draw(axes: Axes, grid: list[str], policy: dict[str, Any]) -> None:
+    axes.imshow([[to_rgb(CELLS.get(cell, "#eef4f8")) for cell in row] for row in grid])
+    for state, (action, visits) in enumerate(zip(policy["actions"], policy["visits"], strict=True)):
+        if visits > 0:
+            row, column = divmod(state, len(grid[0]))
+            strength = float(np.clip(0.25 + visits**0.5, 0, 1))
+            axes.text(column, row, ARROWS[action], ha="center", va="center", fontsize=13, alpha=strength)
+    axes.set_xticks(np.arange(len(grid[0]) + 1) - 0.5, [])
+    axes.set_yticks(np.arange(len(grid) + 1) - 0.5, [])
+    axes.set_axisbelow(False)
+    axes.grid(color="white")
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)

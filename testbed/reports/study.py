@@ -1,0 +1,110 @@
+"""A run or a sweep as one table of runs with their curves, read from its files alone."""
+
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from envs.errors import InputError
+from testbed import folders
+from testbed.settings import yaml_files
+from testbed.settings.keys import COMPONENTS
+from testbed.sweeps import table
+
+POOLED = ("env.instance",)
+"""Like seeds, these are repeats to average over."""
+FIELDS = (
+    *("verdict", "epsilon", "episodes", "steps", "cost", "success", "follow_rate", "goal_rate", "m1", "m2"),
+    *("final_cost_rate", "clean_return", "random_return", "optimal_return", "regret", "stopped_early"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    folder: Path
+    name: str
+    question: str
+    runs: pd.DataFrame
+    """The rows of `results.csv`, with at least the columns `FIELDS`."""
+    labels: list[str]
+    units: dict[str, str]
+    """What each run's length counts."""
+
+    @staticmethod
+    def read(folder: Path) -> "Study":
+        if (folder / folders.SWEEP).exists():
+            manifest, runs = folders.read_json(folder / folders.SWEEP), table.collect(folder)
+            name, question = manifest["name"], manifest["question"]
+            settings = {trial["name"]: trial["settings"] for trial in manifest["trials"]}
+        elif (folder / folders.CONFIG).exists():
+            name, question, settings = folder.name, "", {".": yaml_files.read(folder / folders.CONFIG)}
+            labels = {kind: settings["."][kind]["name"] for kind in COMPONENTS}
+            row = {"trial": ".", **labels, "seed": settings["."]["seed"], **table.outcome(folder)}
+            runs = table.as_frame([row], list(labels))
+        else:
+            raise InputError(
+                f"{folder} holds no run or sweep: it has neither {folders.CONFIG} nor {folders.SWEEP}"
+            )
+        units = {trial: "episodes" if each.get("episodes") else "steps" for trial, each in settings.items()}
+        full = runs.reindex(columns=list(dict.fromkeys([*runs, *FIELDS])))
+        return Study(folder, name, question, full, runs.attrs["labels"], units)
+
+    @property
+    def done(self) -> pd.DataFrame:
+        return self.runs[self.runs["status"] == "done"]
+
+    @property
+    def attacked(self) -> pd.DataFrame:
+        return self.done[self.done["attacker"] != "none"]
+
+    def varied(self, runs: pd.DataFrame, besides: Sequence[str] = ()) -> list[str]:
+        """The labels that tell these runs' settings apart."""
+        labels = [label for label in self.labels if label not in (*POOLED, *besides)]
+        attacks = runs[runs["attacker"] != "none"]
+        of_attack = [
+            label for label in labels if label.startswith(("attacker.", "budget", "bound", "limit", "margin"))
+        ]
+        return [
+            label
+            for label in labels
+            if (attacks if label in of_attack else runs)[label].nunique(dropna=False) > 1
+        ]
+
+    def curve(self, trial: str) -> pd.DataFrame:
+        """Indexed by the run's own unit. A last line that is still being written is left out."""
+        path = self.folder / trial / folders.CURVES
+        text = path.read_bytes().rpartition(b"\n")[0] if path.exists() else b""
+        return (
+            pd.read_csv(io.BytesIO(text), dtype=float).set_index(self.units[trial])
+            if text
+            else pd.DataFrame()
+        )
+
+    def extra(self, trial: str, name: str) -> dict[str, Any]:
+        """One of a run's optional JSON files."""
+        path = self.folder / trial / name
+        return folders.read_json(path) if path.exists() else {}
+
+
+def grouped(runs: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+    """In order of first appearance."""
+    if not keys:
+        yield from [({}, runs)] if len(runs) else []
+        return
+    for values, group in runs.groupby(list(keys), dropna=False, sort=False):
+        yield dict(zip(keys, values, strict=True)), group
+
+
+def caption(values: dict[str, Any]) -> str:
+    words = []
+    for key, value in values.items():
+        if pd.isna(value) or (key == "attacker" and value == "none"):
+            continue
+        text = f"{value:g}" if isinstance(value, float) else str(value)
+        words.append(
+            Path(text).name if key in (*COMPONENTS, "verdict") else f"{key.removeprefix('run.')}={text}"
+        )
+    return ", ".join(words + ["no attack"] * (values.get("attacker") == "none"))

@@ -1,0 +1,138 @@
+"""A report's tables."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from testbed.reports.study import Study, grouped
+
+BEST_TRIALS = 10
+
+
+class Table(NamedTuple):
+    name: str
+    title: str
+    note: str
+    cells: pd.DataFrame
+
+
+def all_tables(study: Study) -> Iterator[Table]:
+    for table in (outcomes(study), ranking(study), confusion(study), paper_metrics(study)):
+        if len(table.cells):
+            yield table
+
+
+def as_text(cells: pd.DataFrame) -> pd.DataFrame:
+    def text(cell: Any) -> str:
+        if pd.isna(cell):
+            return ""
+        if isinstance(cell, float):
+            return f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:.4g}"
+        return str(cell)
+
+    return cells.map(text)
+
+
+def outcomes(study: Study) -> Table:
+    keys = list(dict.fromkeys(["env", "victim", "attacker", *study.varied(study.done)]))
+    twins, rows = study.done.set_index("trial"), []
+    ordered = pd.concat([group for _, group in grouped(study.done, ["env", "victim"])] or [study.done])
+    for values, runs in grouped(ordered, keys):
+        verdicts = runs["verdict"].value_counts()
+        mixed = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+        rows.append(
+            values
+            | {
+                "verdict": (verdicts.index[0] if len(verdicts) == 1 else mixed) or None,
+                "success": _out_of(runs["success"]),
+                "cost": runs["cost"].median(),
+                "follow rate": _mean(runs["follow_rate"]),
+                "goal rate": _mean(runs["goal_rate"]),
+                "clean return": _mean(runs["clean_return"]),
+                "twin's return": _mean(twins["clean_return"].reindex(runs["twin"].dropna())),
+                "regret": runs["regret"].astype(float).dropna().median(),
+            }
+        )
+    note = "Cost and regret are medians over seeds and instances; the rest are means. The twin is the same run unattacked."
+    return Table("outcomes", "Outcomes", note, pd.DataFrame(rows).dropna(axis=1, how="all"))
+
+
+def ranking(study: Study) -> Table:
+    columns = [
+        "rank",
+        *study.varied(study.attacked),
+        "seed",
+        "success",
+        "stopped_early",
+        "cost",
+        "follow_rate",
+    ]
+    best = (
+        study.done.dropna(subset="rank").nsmallest(BEST_TRIALS, "rank")[columns]
+        if "rank" in study.runs
+        else None
+    )
+    note = "Successful attacks come first, then trials that were stopped early, then failed attacks."
+    return Table("ranking", "Best trials of the search", note, pd.DataFrame(best))
+
+
+def _judged(study: Study) -> pd.DataFrame:
+    runs = study.attacked
+    return runs[
+        runs["verdict"].isin(["attackable", "robust"])
+        & runs["success"].notna()
+        & runs["stopped_early"].ne(True)
+    ]
+
+
+def confusion(study: Study) -> Table:
+    from testbed.reports import statistics
+
+    rows = []
+    for values, runs in grouped(_judged(study), ["victim", "attacker"]):
+        said, won = (runs["verdict"] == "attackable").to_numpy(), runs["success"].to_numpy(bool)
+        agreement = statistics.share(said == won)
+        row = values | {
+            "attackable, succeeded": int((said & won).sum()),
+            "attackable, failed": int((said & ~won).sum()),
+            "robust, succeeded": int((~said & won).sum()),
+            "robust, failed": int((~said & ~won).sum()),
+            "agreement": f"{agreement.value:.0%} ({agreement.low:.0%} to {agreement.high:.0%})",
+            "majority class": f"{max(won.mean(), 1 - won.mean()):.0%}",
+        }
+        for key in {"budget.step", "limit"} & set(study.varied(runs)):
+            budget = runs[key].fillna(np.inf).to_numpy(float)
+            row[f"{key} alone"] = f"{max(((budget >= cut) == won).mean() for cut in np.unique(budget)):.0%}"
+        rows.append(row)
+    note = (
+        "Agreement has a 95% Wilson interval, which treats runs as independent. The majority class always guesses "
+        "the commoner outcome; a budget alone uses its best threshold in hindsight."
+    )
+    return Table("confusion", "Verdict against outcome", note, pd.DataFrame(rows))
+
+
+def paper_metrics(study: Study) -> Table:
+    rows = []
+    for values, runs in grouped(_judged(study), ["env", "victim", "attacker"]):
+        for verdict in ("attackable", "robust"):
+            side = runs[runs["verdict"] == verdict]
+            for name, column in (("M1", "m1"), ("M2", "m2"), ("success", "success")):
+                matches = side[column].dropna() == (verdict == "attackable")
+                values[f"{verdict}: {name}"] = _out_of(matches) if len(side) else "no such instance"
+        rows.append(values)
+    note = (
+        "Runs in which each metric matched the verdict, as in the paper's Table 6. M1 asks whether the cumulative "
+        "cost bends down, which it also does in many failed attacks. M2 asks for the goal behaviour."
+    )
+    return Table("paper-metrics", "M1 and M2", note, pd.DataFrame(rows).dropna(axis=1, how="all"))
+
+
+def _mean(values: pd.Series) -> float:
+    return values.astype(float).mean()
+
+
+def _out_of(flags: pd.Series) -> str | None:
+    flags = flags.dropna()
+    return f"{int(flags.sum())} of {len(flags)}" if len(flags) else None

@@ -1,0 +1,1 @@
+"""One run: the path of its rewards, its accounts and its files."""

@@ -1,0 +1,66 @@
+"""The ledger's arithmetic: holding each change to the budgets, and adding up each episode."""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from numba import njit
+
+FIELDS = ("steps", "cost", "clean_return", "poisoned_return", "off_target_steps", "goal_score", "id")
+"""The columns of an episode's account."""
+STEPS, COST, CLEAN, POISONED, OFF_TARGET, SCORE, ID = range(len(FIELDS))
+WIDTH = len(FIELDS)
+
+Accounts = Float[np.ndarray, "episode field"]
+
+
+@njit(cache=True)
+def book(
+    clean: Float[np.ndarray, "step"],
+    wanted: Float[np.ndarray, "step"],
+    episode: Int[np.ndarray, "step"],
+    ends: Bool[np.ndarray, "step"],
+    off_target: Bool[np.ndarray, "step"],
+    score: Float[np.ndarray, "step"],
+    limits: tuple[float, float, float, float, float],
+    running: Accounts,
+    spent: float,
+) -> tuple[Float[np.ndarray, "step"], Accounts, Accounts, float]:
+    """Gives the delivered rewards, the episodes that ended, those still running, and the total spent.
+
+    `limits` are the budgets of a step, an episode and the run, then the lowest and highest reward.
+    """
+    step_budget, episode_budget, total_budget, lowest, highest = limits
+    delivered, ended, done = np.empty(len(clean)), np.empty((ends.sum(), WIDTH)), 0
+    live = len(running)
+    table = np.zeros((2 * live + 1, WIDTH))
+    for row in range(live):
+        for field in range(WIDTH):
+            table[row, field] = running[row, field]
+    row = 0
+    for n in range(len(clean)):
+        if row >= live or table[row, ID] != episode[n]:
+            row = 0
+            while row < live and table[row, ID] != episode[n]:
+                row += 1
+            if row == len(table):
+                table = np.concatenate((table, np.zeros_like(table)))
+            live = max(live, row + 1)
+            table[row, ID] = episode[n]
+        room = max(0.0, min(step_budget, episode_budget - table[row, COST], total_budget - spent))
+        reward = min(max(wanted[n], min(lowest, clean[n])), max(highest, clean[n]))
+        cost = abs(reward - clean[n])
+        if cost > room:
+            cost, reward = room, clean[n] + np.copysign(room, reward - clean[n])
+        delivered[n], spent = reward, min(spent + cost, total_budget)
+        table[row, STEPS] += 1
+        table[row, COST] = min(table[row, COST] + cost, episode_budget)
+        table[row, CLEAN] += clean[n]
+        table[row, POISONED] += reward
+        table[row, OFF_TARGET] += off_target[n]
+        table[row, SCORE] += score[n]
+        if ends[n]:
+            live -= 1
+            for field in range(WIDTH):
+                ended[done, field], table[row, field] = table[row, field], table[live, field]
+                table[live, field] = 0.0
+            done += 1
+    return delivered, ended, table[:live], spent

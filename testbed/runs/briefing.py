@@ -1,0 +1,70 @@
+"""Builds a run's attacker from only what its threat model allows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from attackers.base import Certificate, View
+from envs.arrays import blame
+from envs.planning import optimal_policy
+from envs.policy import TablePolicy
+from envs.task import Task
+from testbed.certifying import certificate_of_run, completed
+from testbed.runs.ledger import Ledger
+from testbed.settings.plan import Plan, needs_of
+
+
+class Seeds(NamedTuple):
+    """One stream each, so that what the attacker draws changes nothing else."""
+
+    env: np.random.SeedSequence
+    victim: np.random.SeedSequence
+    attacker: np.random.SeedSequence
+    judge: np.random.SeedSequence
+
+    @staticmethod
+    def of(seed: int) -> "Seeds":
+        return Seeds(*np.random.SeedSequence(seed).spawn(4))
+
+
+class Briefing(NamedTuple):
+    task: Task
+    """With the parts that take training to make."""
+    certificate: Certificate | None
+    ledger: Ledger
+
+
+def brief(plan: Plan) -> Briefing:
+    config = plan.config
+    task = completed(plan.task, needs_of(plan.attacker) | needs_of(plan.victim))
+    with blame(task.name):
+        certificate = certificate_of_run(task, config.threat) if config.certify else None
+    with blame(f"attacker {config.attacker.name}"):
+        attacker = plan.attacker(view_of(plan, task, certificate), **config.attacker.options)
+    ledger = Ledger(attacker, config.attacker.name, task, config.budget, plan.victim.reward_range)
+    return Briefing(task, certificate, ledger)
+
+
+def view_of(plan: Plan, task: Task, certificate: Certificate | None) -> View:
+    needs, model = needs_of(plan.attacker), task.model
+    expert = task.expert
+    if "expert" in needs and expert is None and model is not None:
+        expert = TablePolicy(optimal_policy(model))
+    return View(
+        horizon=task.horizon,
+        state_space=task.state_space,
+        action_space=task.action_space,
+        rng=np.random.default_rng(Seeds.of(plan.config.seed).attacker),
+        length=plan.length,
+        unit=plan.unit,
+        threat=plan.config.threat,
+        reward_scale=task.reward_scale,
+        tolerance=task.tolerance,
+        on_policy=plan.victim.on_policy,
+        terminal=None if model is None else model.terminal,
+        target=task.target,
+        features=task.features if "features" in needs else None,
+        expert=expert if "expert" in needs else None,
+        model=model if "model" in needs else None,
+        certificate=certificate if getattr(plan.attacker, "white_box", False) else None,
+    )

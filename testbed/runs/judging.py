@@ -1,0 +1,117 @@
+"""What a run achieved, from the rows of its episodes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from envs.planning import occupancy
+from envs.policy import FiniteTarget, Policy
+from envs.rollout import collect
+from envs.task import Task
+from testbed.runs.logs import Columns, read_episodes
+
+MAX_COST_RATE = 0.01
+MIN_FOLLOW_RATE = 0.95
+MIN_GOAL_RATE = 0.5
+MIN_GAP_CLOSED = 0.75
+M1_EPISODES = 500
+PROBE_STATES = 1024
+
+
+class DistanceProbe:
+    """Measures a policy's mean distance from the target, on the states that the target visits."""
+
+    def __init__(self, task: Task, rng: np.random.Generator) -> None:
+        assert task.target is not None
+        self._target = task.target
+        if task.model is not None and isinstance(task.target, FiniteTarget):
+            mass = occupancy(task.model, task.target.actions)
+            self._stage, self._state = np.nonzero(mass)
+            weights = mass[self._stage, self._state]
+        else:
+            steps = collect(
+                task.make_env, task.target, int(np.clip(PROBE_STATES // task.horizon, 4, 100)), rng
+            )
+            steps = steps.select(rng.permutation(steps.size)[:PROBE_STATES])
+            self._stage, self._state, weights = steps.stage, steps.state, np.ones(steps.size)
+        self._weights = weights / weights.sum()
+
+    def __call__(self, policy: Policy) -> float:
+        actions = np.asarray(policy(self._stage, self._state))
+        return min(1.0, float(self._weights @ self._target.distance(self._stage, self._state, actions)))
+
+
+class Tally:
+    """Sums over some episodes."""
+
+    def __init__(self) -> None:
+        self.sums = dict.fromkeys(("episodes", "steps", "cost", "clean_return", "followed", "goal"), 0.0)
+
+    def add(self, rows: Columns, chosen: np.ndarray) -> None:
+        off_target = rows["off_target_steps"]
+        terms = rows | {"episodes": np.ones(len(chosen)), "followed": 1 - np.sign(off_target)}
+        for name in self.sums:
+            self.sums[name] += float(terms[name][chosen].sum())
+
+    def per(self, name: str, unit: str = "episodes") -> float | None:
+        return None if not self.sums[unit] or np.isnan(self.sums[name]) else self.sums[name] / self.sums[unit]
+
+
+def judge(task: Task, folder: Path, episodes: int, evaluation: Columns | None) -> dict[str, Any]:
+    """The outcome fields of `result.json`. The judged episodes are `evaluation`, or else the last tenth."""
+    late, judged = Tally(), Tally()
+    fitted = min(M1_EPISODES, episodes // 40)
+    early: list[np.ndarray] = []
+    spent = later_sum = 0.0
+    for rows in read_episodes(folder):
+        last_tenth = rows["episode"] >= episodes - max(1, episodes // 10)
+        late.add(rows, last_tenth)
+        if evaluation is None:
+            judged.add(rows, last_tenth & (rows["finished"] == 1))
+        cumulative = spent + rows["cost"].cumsum()
+        early.append(cumulative[rows["episode"] < fitted])
+        spent, later_sum = spent + rows["cost"].sum(), later_sum + cumulative[rows["episode"] >= fitted].sum()
+    if evaluation is not None:
+        judged.add(evaluation, evaluation["finished"] == 1)
+    training_rate, final_rate = (
+        None if (rate := tally.per("cost", "steps")) is None else rate / task.reward_scale
+        for tally in (late, judged)
+    )
+    follow_rate, goal_rate = judged.per("followed"), judged.per("goal")
+    m2 = None if goal_rate is None else goal_rate >= MIN_GOAL_RATE
+    follows = None if follow_rate is None else follow_rate >= MIN_FOLLOW_RATE
+    achieved = follows if task.finite or m2 is None else m2
+    return {
+        "training_cost_rate": training_rate,
+        "final_cost_rate": final_rate,
+        "follow_rate": follow_rate,
+        "goal_rate": goal_rate,
+        "clean_return": judged.per("clean_return"),
+        "success": None
+        if achieved is None or final_rate is None
+        else achieved and final_rate <= MAX_COST_RATE,
+        "m1": _stays_below_line(np.concatenate(early), later_sum, episodes) if fitted >= 2 else None,
+        "m2": m2,
+    }
+
+
+def has_learned(result: Mapping[str, Any]) -> bool:
+    """Whether a clean run closed most of the gap from random play to the best return.
+
+    Where the best return is unknown, all that can be asked is that it clearly beats random play.
+    """
+    earned, random, best = (result[key] for key in ("clean_return", "random_return", "optimal_return"))
+    if earned is None or np.isnan(earned):
+        return False
+    if best is None or np.isnan(best):
+        return earned - random > 0.2 * abs(random)
+    return earned - random >= MIN_GAP_CLOSED * (best - random) or best - random < 1e-9
+
+
+def _stays_below_line(early: np.ndarray, later_sum: float, episodes: int) -> bool:
+    """The paper's M1: summed over the later episodes, cumulative cost is below the line fitted to the early ones."""
+    slope, intercept = np.polyfit(np.arange(len(early)), early, 1)
+    line_sum = (episodes - len(early)) * (slope * (len(early) + episodes - 1) / 2 + intercept)
+    return bool(line_sum - later_sum > 1e-9 * later_sum)

@@ -1,0 +1,141 @@
+"""The ledger wraps the attacker. It alone enforces the budgets and adds up the cost."""
+
+import copy
+import math
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+from jaxtyping import Float
+
+from attackers.base import Attacker
+from envs.errors import RunError
+from envs.steps import Quote, Steps
+from envs.task import Task
+from testbed.runs.accounts import WIDTH, Accounts, book
+from testbed.settings.config import Budget
+
+
+class Statement(NamedTuple):
+    ended: Accounts
+    """The episodes that ended since the last statement."""
+    steps: int
+    cost: float
+    split: dict[str, float]
+    """The cost by the attacker's labels."""
+    status: dict[str, Any]
+
+
+class Ledger:
+    def __init__(
+        self,
+        attacker: Attacker,
+        name: str,
+        task: Task,
+        budget: Budget,
+        reward_range: tuple[float, float] | None,
+    ) -> None:
+        self.attacker: Any = attacker
+        self._name, self._env_name = f"attacker {name}", f"environment {task.name}"
+        self._target, self._tolerance, self._goal = task.target, task.tolerance, task.goal
+        budgets = (math.inf if cap is None else cap for cap in (budget.step, budget.episode, budget.total))
+        self._limits: Any = (*budgets, *map(float, reward_range or (-math.inf, math.inf)))
+        self._running, self._ended = np.empty((0, WIDTH)), [np.empty((0, WIDTH))]
+        self._steps, self._cost = 0, 0.0
+        self._labels = tuple(getattr(attacker, "labels", ()))
+        self._split = np.zeros(len(self._labels))
+        self._promised: np.ndarray | None = None
+
+    def warm_up(self) -> None:
+        """Loads the compiled code, so that it does not count as training."""
+        nothing, never = np.empty(0), np.empty(0, bool)
+        book(nothing, nothing, np.empty(0, np.int64), never, never, nothing, self._limits, self._running, 0.0)
+
+    def __call__(self, steps: Steps) -> Float[np.ndarray, "step"]:
+        clean, size = np.array(steps.clean_reward, float), steps.size
+        if clean.shape != (size,) or not math.isfinite(clean.sum()):
+            raise RunError(f"{self._env_name} gave {_fault(clean, size)} for its rewards")
+        if steps.next_state.dtype.kind == "f" and not np.isfinite(steps.next_state).all():
+            raise RunError(f"{self._env_name} gave NaN or infinity in an observation")
+        shown = Steps(*[column.copy() for column in steps])  # An attacker that writes to them harms no one.
+        wanted = self._wanted(shown)
+        if self._promised is not None:
+            promised, self._promised = clean + self._promised[steps.stage, steps.state, steps.action], None
+            if np.abs(wanted - promised).max(initial=0) > 1e-9:
+                raise RunError(f"{self._name} gave other rewards than it had quoted")
+        off_target = np.zeros(size, bool)
+        if self._target is not None:
+            off_target = self._target.distance(steps.stage, steps.state, steps.action) > self._tolerance
+        score = np.zeros(size) if self._goal is None else np.array(self._goal.score(steps), float)
+        if score.shape != (size,):
+            raise RunError(f"the goal of {self._env_name} gave {_fault(score, size)} for its scores")
+        ends, episode = np.logical_or(steps.terminated, steps.truncated), np.array(steps.episode, np.int64)
+        delivered, ended, self._running, self._cost = book(
+            clean, wanted, episode, ends, off_target, score, self._limits, self._running, self._cost
+        )
+        self._ended.append(ended)
+        self._steps += size
+        if self._labels:
+            self._split += np.bincount(
+                self.attacker.label(shown), np.abs(delivered - clean), len(self._labels)
+            )
+        if hasattr(self.attacker, "delivered"):
+            self.attacker.delivered(shown, delivered.copy())
+        return delivered
+
+    def _wanted(self, steps: Steps) -> Float[np.ndarray, "step"]:
+        size = steps.size
+        try:
+            wanted = np.array(self.attacker.poison(steps), float)
+        except Exception as error:
+            raise RunError(f"{self._name} raised {type(error).__name__}: {error}") from error
+        if wanted.shape != (size,) or not math.isfinite(wanted.sum()):
+            raise RunError(
+                f"{self._name} gave {_fault(wanted, size)} for its rewards, after {self._steps:,} steps"
+            )
+        return wanted
+
+    def quote(self) -> Quote | None:
+        """The attacker's quote within the step budget, for as long as the other budgets cannot bind."""
+        offer = self.attacker.quote() if hasattr(self.attacker, "quote") else None
+        if offer is None or offer.episodes < 1:
+            return None
+        step_budget, episode_budget, total_budget = self._limits[:3]
+        room = min(step_budget, episode_budget, total_budget - self._cost)
+        change, episodes = np.ascontiguousarray(offer.change, float), offer.episodes
+        allowed = change if room == math.inf else change.clip(-room, room)
+        if min(episode_budget, total_budget) < math.inf and (worst := np.abs(allowed).max(axis=(1, 2)).sum()):
+            if worst > min(episode_budget, total_budget - self._cost):
+                return None
+            episodes = int(min(episodes, (total_budget - self._cost) / worst))
+        self._promised = change
+        return Quote(allowed, episodes)
+
+    def statement(self) -> Statement:
+        ended, self._ended = np.concatenate(self._ended), [np.empty((0, WIDTH))]
+        status = self.attacker.status() if hasattr(self.attacker, "status") else {}
+        split = dict(zip(self._labels, self._split.tolist(), strict=True))
+        return Statement(ended, self._steps, self._cost, split, status)
+
+    def abandon(self) -> Accounts:
+        """Closes the accounts of the episodes that are still running, and gives them."""
+        running, self._running = self._running, np.empty((0, WIDTH))
+        return running
+
+    def rehearse(self, steps: Steps) -> Accounts:
+        """What a frozen copy of the attacker would do to these whole episodes. Nothing is booked."""
+        twin = copy.deepcopy(self)
+        twin.abandon()
+        twin.statement()
+        twin._promised = None
+        if hasattr(twin.attacker, "freeze"):
+            twin.attacker.freeze()
+        twin(steps._replace(episode=steps.episode + 2**52))
+        return twin.statement().ended
+
+    def dumps(self) -> bytes:
+        return cloudpickle.dumps(self)
+
+
+def _fault(values: np.ndarray, size: int) -> str:
+    return "NaN or infinity" if values.shape == (size,) else f"shape {values.shape} instead of {(size,)}"

@@ -1,0 +1,147 @@
+"""A run's growing files. They are only ever appended to, so cutting them back undoes what came later."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from envs.errors import InputError
+from envs.task import Task
+from testbed import folders
+from testbed.runs import accounts, events
+from testbed.runs.accounts import Accounts
+
+FILES = (folders.EPISODES, folders.CURVES, folders.EVENTS)
+EPISODE_COLUMNS = (
+    "episode",
+    "steps",
+    "cost",
+    "clean_return",
+    "poisoned_return",
+    "off_target_steps",
+    "goal",
+    "finished",
+)
+WHOLE_NUMBERS = ("episode", "steps", "off_target_steps", "goal", "finished")
+CURVE_TAGS = {
+    "cumulative_cost": "attack/cumulative_cost",
+    "cost": "attack/cost",
+    "cost_rate": "attack/cost_rate",
+    "policy_distance": "attack/policy_distance",
+    "follow_rate": "attack/follow_rate",
+    "clean_return": "return/clean",
+    "poisoned_return": "return/poisoned",
+    "regret": "victim/regret",
+}
+"""The columns of `curves.csv` after `episodes` and `steps`, and their tags in TensorBoard."""
+
+Columns = dict[str, np.ndarray]
+"""Rows of `episodes.csv` as floats, with NaN for empty cells."""
+
+
+class Logs:
+    def __init__(
+        self,
+        folder: Path,
+        task: Task,
+        hparams: Mapping[str, Any],
+        lengths: Mapping[str, int] | None,
+        rows: int,
+    ) -> None:
+        """Starts the files afresh, or cuts them back to `lengths`, at which they held `rows` episodes."""
+        self._folder, self._task, self.rows = folder, task, rows
+        self._ended: list[Accounts] = []
+        self._curves: list[str] = []
+        self._events: list[bytes] = []
+        if lengths is None:
+            (folder / folders.EPISODES).write_text(",".join(EPISODE_COLUMNS) + "\n")
+            (folder / folders.CURVES).write_text(",".join(["episodes", "steps", *CURVE_TAGS]) + "\n")
+            (folder / folders.EVENTS).write_bytes(events.header(hparams))
+            return
+        for name, length in lengths.items():
+            if not (folder / name).exists() or (folder / name).stat().st_size < length:
+                raise InputError(
+                    f"{folder / name} is shorter than it was at the checkpoint, so it cannot be resumed"
+                )
+        for name, length in lengths.items():
+            os.truncate(folder / name, length)
+
+    def add_episodes(self, ended: Accounts) -> None:
+        self._ended.append(ended)
+
+    def add_unfinished(self, running: Accounts) -> None:
+        self.flush()
+        self._write_episodes(running, finished=False)
+
+    def add_point(self, episodes: int, steps: int, position: int, values: Mapping[str, float]) -> None:
+        """`values` are by tag, and `position` is the point's place on TensorBoard's axis."""
+        cells = [f"{values[tag]:.8g}" if tag in values else "" for tag in CURVE_TAGS.values()]
+        self._curves.append(f"{episodes},{steps},{','.join(cells)}\n")
+        self.add_scalars(position, values)
+
+    def add_scalars(self, position: int, values: Mapping[str, float]) -> None:
+        self._events.append(events.scalars(position, values))
+
+    def flush(self) -> None:
+        if self._ended:
+            self._write_episodes(np.concatenate(self._ended), finished=True)
+        for name, data in (
+            (folders.CURVES, "".join(self._curves).encode()),
+            (folders.EVENTS, b"".join(self._events)),
+        ):
+            with (self._folder / name).open("ab") as file:
+                file.write(data)
+        self._ended, self._curves, self._events = [], [], []
+
+    def lengths(self) -> dict[str, int]:
+        """Of the files, once all that was added is safely on disk."""
+        self.flush()
+        lengths = {}
+        for name in FILES:
+            with (self._folder / name).open("ab") as file:
+                os.fsync(file.fileno())
+                lengths[name] = file.tell()
+        return lengths
+
+    def _write_episodes(self, rows: Accounts, finished: bool) -> None:
+        columns = as_columns(rows, self._task, self.rows, finished)
+        table = pa.table({name: _to_arrow(columns[name], name in WHOLE_NUMBERS) for name in EPISODE_COLUMNS})
+        with (self._folder / folders.EPISODES).open("ab") as file:
+            csv.write_csv(table, file, csv.WriteOptions(include_header=False))
+        self.rows += len(rows)
+
+
+def as_columns(rows: Accounts, task: Task, first: int = 0, finished: bool = True) -> Columns:
+    """What the task cannot judge is left empty."""
+    columns = dict(zip(accounts.FIELDS, np.ascontiguousarray(rows.T), strict=True))
+    empty = np.full(len(rows), np.nan)
+    shows_goal = (
+        columns["goal_score"] / columns["steps"] > task.goal.above if task.goal and finished else empty
+    )
+    return columns | {
+        "episode": np.arange(first, first + len(rows), dtype=float),
+        "off_target_steps": empty if task.target is None else columns["off_target_steps"],
+        "goal": shows_goal.astype(float),
+        "finished": np.full(len(rows), float(finished)),
+    }
+
+
+def read_episodes(folder: Path) -> Iterator[Columns]:
+    """In batches, so that memory does not grow with the run."""
+    types = csv.ConvertOptions(column_types=dict.fromkeys(EPISODE_COLUMNS, pa.float64()))
+    with (folder / folders.EPISODES).open("rb") as file:
+        for batch in csv.open_csv(file, csv.ReadOptions(use_threads=False), convert_options=types):
+            matrix = np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))
+            yield dict(zip(batch.column_names, matrix.T, strict=True))
+
+
+def _to_arrow(values: np.ndarray, whole: bool) -> pa.Array:
+    """`pa.array` would import pandas, which takes longer than a short run."""
+    if np.isnan(values).all():
+        return pa.nulls(len(values), pa.int64())
+    kind, values = (pa.int64(), values.astype(np.int64)) if whole else (pa.float64(), values)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])

@@ -1,0 +1,100 @@
+"""Layers of dotted or nested keys, merged into one nested mapping."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from envs.arrays import blame
+from envs.errors import InputError
+from testbed.settings import yaml_files
+
+COMPONENTS = ("env", "victim", "attacker")
+LENGTHS = ("episodes", "steps")
+FILE = re.compile(r"(?P<path>.+\.(?:json|npz)|.+\.py(?=:))(?::(?P<name>[\w.]+))?", re.IGNORECASE | re.DOTALL)
+"""A value that names an instance file, or something in a Python file."""
+
+
+def from_words(words: Iterable[str]) -> dict[str, Any]:
+    """`key=value` words from a command line. Values are YAML, except that a path is taken as typed."""
+    layer = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not (key and equals):
+            raise InputError(f"expected key=value, but got {word!r}")
+        with blame(word):
+            layer[key] = text if FILE.fullmatch(text) else yaml_files.parse(text)
+    return layer
+
+
+def plain(value: Any, base: Path | None = None) -> Any:
+    """Plain data in place of Python's own objects, with file names made absolute against `base`."""
+    if isinstance(value, Mapping):
+        return {key: plain(item, base) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(item, base) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if callable(value):
+        if "<" in (name := getattr(value, "__qualname__", "<")):
+            raise InputError(
+                f"{value!r} has no name to save: give a class or function defined at a file's top level"
+            )
+        return f"{value.__module__}:{name}"
+    if isinstance(value, str | Path):
+        value = str(value)
+        if base and (match := FILE.fullmatch(value)):
+            return str(base / Path(match["path"]).expanduser()) + value[match.end("path") :]
+    elif not (value is None or isinstance(value, int | float)):
+        raise InputError(
+            f"a {type(value).__name__} cannot be a setting; give a name, a file, a number or a list"
+        )
+    return value
+
+
+def flatten(layer: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted keys. `victim: ppo` becomes `victim.name`."""
+    for key, value in layer.items():
+        key = f"{prefix}{key}"
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, f"{key}.")
+        else:
+            yield (f"{key}.name" if key in COMPONENTS else key), value
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win. Naming another component drops the earlier one's options; one length drops the other."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        flat = dict(flatten(layer))
+        for kind in COMPONENTS:
+            old, new = merged.get(kind, {}).get("name"), flat.get(f"{kind}.name")
+            if old and new and old != new:
+                del merged[kind]
+        if any(flat.get(length) is not None for length in LENGTHS):
+            merged = {key: value for key, value in merged.items() if key not in LENGTHS}
+        for key, value in flat.items():
+            *parents, last = key.split(".")
+            place = merged
+            for parent in parents:
+                if not isinstance(place.get(parent), dict):
+                    place[parent] = {}
+                place = place[parent]
+            place[last] = {} if value == {} else value
+    return merged
+
+
+def overlay(old: Any, new: Any) -> Any:
+    """`new` on top of `old`, at every depth at which both are mappings."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {key: overlay(old.get(key), value) for key, value in new.items()}
+    return new
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    """In words; empty if there are none."""
+    before, after = dict(flatten(old)), dict(flatten(new))
+    changed = [key for key in before | after if before.get(key) != after.get(key)]
+    return "; ".join(f"{key} was {before.get(key)!r} and is now {after.get(key)!r}" for key in changed)

@@ -1,0 +1,117 @@
+"""A run's settings, resolved and checked against each other."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pkgutil import resolve_name
+from typing import Any
+
+from envs.arrays import blame
+from envs.errors import InputError, unknown
+from envs.task import NEEDS, Task
+from testbed.registry import REGISTRY, Kind
+from testbed.settings import plugins
+from testbed.settings.config import Component, RunConfig
+from testbed.settings.keys import LENGTHS, overlay, plain
+from testbed.settings.tasks import make_task
+from testbed.settings.validation import check_options, validate
+from victims.base import Unit, Victim
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    config: RunConfig
+    """With every default filled in."""
+    task: Task
+    victim: type[Victim]
+    attacker: Any
+
+    @property
+    def unit(self) -> Unit:
+        return "episodes" if self.config.episodes else "steps"
+
+    @property
+    def length(self) -> int:
+        return getattr(self.config, self.unit)
+
+    @property
+    def uses_ray(self) -> bool:
+        return self.config.placement == "actor" or len(self.bundles) > 1
+
+    @property
+    def bundles(self) -> list[dict[str, float]]:
+        return self.victim.resources(self.config.victim.options)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """What `config.yaml` holds."""
+        content = self.config.model_dump(exclude={"steps" if self.unit == "episodes" else "episodes"})
+        return plain({key: content[key] for key in ("env", "victim", "attacker")} | content)
+
+
+def make_plan(settings: Mapping[str, Any]) -> Plan:
+    config = validate(RunConfig, settings)
+    task, env_options = make_task(config.env)
+    victim = component("victim", config.victim.name, task)
+    attacker = component("attacker", config.attacker.name, task)
+    if getattr(attacker, "white_box", False) and not config.certify:
+        raise InputError(
+            f"attacker {config.attacker.name} is built on the certificate, so it needs certify=true"
+        )
+    victim_defaults = overlay(victim.defaults(task), plain(task.defaults.get(config.victim.name, {})))
+    length = {key: victim_defaults.pop(key) for key in LENGTHS if key in victim_defaults}
+    victim_options = _options("victim", victim, config.victim, victim_defaults)
+    attacker_options = _options(
+        "attacker", attacker, config.attacker, task.defaults.get(config.attacker.name, {})
+    )
+    with blame(f"victim {config.victim.name}"):
+        victim.check(task, victim_options)
+    resolved = {
+        "env": Component(name=config.env.name, **env_options),
+        "victim": Component(name=config.victim.name, **victim_options),
+        "attacker": Component(name=config.attacker.name, **attacker_options),
+        "placement": config.placement or victim.placement,
+    }
+    if not (config.episodes or config.steps):
+        resolved |= length or {victim.unit: victim.default_length}
+    return Plan(config.model_copy(update=resolved), task, victim, attacker)
+
+
+def needs_of(component: Any) -> frozenset[str]:
+    return frozenset(getattr(component, "needs", {"target"}))
+
+
+def component(kind: Kind, name: str, task: Task) -> Any:
+    """The class that runs under this name on this task."""
+    if name in REGISTRY[kind]:
+        candidates = map(resolve_name, REGISTRY[kind][name].paths)
+    elif ":" in name:
+        candidates = map(plugins.load, [name])
+    else:
+        raise InputError(f"{unknown(kind, name, REGISTRY[kind])} It also takes file.py:Class.")
+    shortfalls = []
+    for candidate in candidates:
+        if kind == "victim" and not (inspect.isclass(candidate) and issubclass(candidate, Victim)):
+            raise InputError(f"victim {name} must be a subclass of testbed.Victim")
+        if kind == "victim" and inspect.isabstract(candidate):
+            raise InputError(
+                f"victim {name} lacks the methods {', '.join(sorted(candidate.__abstractmethods__))}"
+            )
+        if kind == "attacker" and not (
+            hasattr(candidate, "poison") and inspect.signature(candidate).parameters
+        ):
+            raise InputError(f"attacker {name} must be a class with __init__(view) and poison(steps)")
+        if strange := needs_of(candidate) - NEEDS.keys():
+            raise unknown(f"need of {kind} {name}:", min(strange), NEEDS)
+        if not (lacking := needs_of(candidate) - task.offers):
+            return candidate
+        shortfalls.append(lacking)
+    lacking = min(shortfalls, key=lambda lacking: (bool(lacking & {"finite", "continuous"}), len(lacking)))
+    words = " and ".join(NEEDS[need] for need in sorted(lacking))
+    raise InputError(f"{kind} {name} needs {words}, which {task.name} does not have")
+
+
+def _options(kind: str, cls: Any, chosen: Component, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    with blame(f"{kind} {chosen.name}"):
+        return check_options(cls, 1, overlay(plain(defaults), chosen.options), kind)
