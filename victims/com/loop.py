@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from numba.extending import register_jitable
 
 from victims.com.estimator import Ancestors, Trail, estimate
 from victims.com.play import draw, occupancy, sample
@@ -135,7 +136,7 @@ def advance(
     return row
 
 
-@kernel
+@register_jitable(_nrt=False)
 def polytope_of(team: Team, learned: Learned, member: int) -> Polytope:
     low, high = learned.low[member], learned.high[member]
     return Polytope(team.layers[member], team.starts, team.supply, team.plans, low, high)

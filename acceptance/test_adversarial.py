@@ -1,0 +1,63 @@
+"""How regret grows on regime-switch with the theory's constants, and how fast a projection is."""
+
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pytest
+
+import testbed
+from benchmarks.adversarial import projection_rows
+
+SHORT, LONG, SEEDS = 25_000, 100_000, range(5)
+
+
+@cache
+def regrets(victim, steps, episodes):
+    """A separate run for each length, because the rates depend on it."""
+    env = {"name": "regime-switch", "adversarial_steps": steps}
+    settings = {
+        "env": env,
+        "victim": victim,
+        "attacker": "none",
+        "episodes": episodes,
+        "show_progress": False,
+    }
+    with TemporaryDirectory() as folder:
+        return np.array(
+            [testbed.run(**settings, seed=seed, out=Path(folder) / str(seed))["regret"] for seed in SEEDS]
+        )
+
+
+@pytest.mark.parametrize(
+    ("victim", "steps", "least", "most"),
+    [
+        ("uob-reps", 1, 0.9, np.inf),
+        ("uob-reps", 2, 0.9, np.inf),
+        ("com-omd", 1, 0, 0.6),
+        ("com-omd", 2, 0, 0.6),
+        ("com-block", 2, 0, 0.6),
+        ("com-unknown", 1, 0, 0.8),
+        ("com-unknown", 2, 0, 0.8),
+    ],
+)
+def test_growth_of_regret(victim, steps, least, most):
+    short, long = (regrets(victim, steps, episodes) for episodes in (SHORT, LONG))
+    exponent = np.log(long.mean() / short.mean()) / np.log(LONG / SHORT)
+    shown = [f"{runs.mean():,.0f} ± {runs.std(ddof=1):,.0f}" for runs in (short, long)]
+    print(f"\n{victim}, Λ = {steps}: regret {shown[0]}, then {shown[1]}; exponent {exponent:.3f}")
+    assert least <= exponent <= most
+
+
+@pytest.mark.parametrize("episodes", [SHORT, LONG])
+def test_the_block_learner_wins_on_a_block(episodes):
+    block, omd = (regrets(victim, 2, episodes) for victim in ("com-block", "com-omd"))
+    print(f"\nK = {episodes:,}: com-block's worst regret {block.max():,.0f}, com-omd's best {omd.min():,.0f}")
+    assert block.mean() < omd.mean()
+
+
+def test_projection_against_cvxpy():
+    for row in projection_rows():
+        print(f"\n{row.work}: {row.seconds * 1e3:.3f} ms, {row.ratio:.0f} times faster. {row.note}")
+        assert row.ratio >= 100
