@@ -27,6 +27,7 @@ from attackers.programs.program import (
 )
 from envs import planning
 from envs.errors import InputError
+from envs.features import DenseFeatures
 from envs.mdp import LinearMDP
 from envs.planning import Actions, StateMask
 from envs.policy import FiniteTarget
@@ -116,6 +117,13 @@ class _Instance:
         self.rewards[~self.live] = 0
         self.scale = _largest(self.rewards) or 1.0
         self._check_clean(threat)
+        # Small feature components are real if θ is large enough to make them count, as with mixed units.
+        reach = (
+            _largest(mdp.theta) * _largest(mdp.features.table)
+            if isinstance(mdp.features, DenseFeatures)
+            else 0
+        )
+        self.roundings = (EXACT,) if reach > 1e3 * self.scale else (ROUNDED, EXACT)
 
     def _check_clean(self, threat: Threat) -> None:
         radius, norms = radius_of(threat, self.mdp.dim), np.linalg.norm(self.mdp.theta, axis=1)
@@ -189,6 +197,7 @@ class _Instance:
             room=room_of(threat, self.rewards),
             radius=None if radius is None else max(radius, np.linalg.norm(mdp.theta, axis=1).max()),
             mu=mdp.mu,
+            rounding=self.roundings[0],
         )
 
     def _detours(self, chosen: PairMask, support: StateMask, deviations: PairMask) -> PairMask:
@@ -209,7 +218,7 @@ class _Instance:
                 return _Attack(policy, support, self.mdp.theta, -np.inf)
             program = replace(program, lead=program.lead + max(0, 1e-8 * self.scale - spare) * program.ties)
         # A feature component that passed for rounding may turn out to be real, and is then kept.
-        for rounding in (ROUNDED, EXACT):
+        for rounding in self.roundings:
             change, margins = max_margin(replace(program, rounding=rounding))
             leads = self._leads(policy, support, self.mdp.theta + change)
             if (fault := self._fault(program, threat, change, leads, margins.min())) is None:

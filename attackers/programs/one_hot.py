@@ -165,11 +165,9 @@ def _jointly(program: Program, block: range, limits: _Limits) -> Weights:
     )
     cones = [clarabel.NonnegativeConeT(sum(map(len, bounds)))]
     cones += [clarabel.SecondOrderConeT(1 + n) if n else clarabel.NonnegativeConeT(1) for n in sizes]
-    x = _clarabel(
-        sparse.vstack([*matrix, balls], format="csc"),
-        np.concatenate([*bounds, np.insert(theta[free], starts, spare)]),
-        cones,
-    )
+    unit = max(np.abs(bounds[0]).max(), 0.01 * spare.max()) or 1.0
+    all_bounds = np.concatenate([*bounds, np.insert(theta[free], starts, spare)])
+    x = unit * _clarabel(sparse.vstack([*matrix, balls], format="csc"), all_bounds / unit, cones)
     poisoned = np.zeros_like(theta)
     poisoned[free] = theta[free] + x[:count]
     poisoned *= np.minimum(1, spare / np.linalg.norm(poisoned, axis=1).clip(1e-300))[:, None]

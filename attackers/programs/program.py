@@ -108,13 +108,13 @@ def check_threat(threat: Threat) -> None:
 def radius_of(threat: Threat, dim: int) -> float | None:
     if threat.bound != "norm":
         return None
-    return float(np.sqrt(dim)) if threat.limit is None else threat.limit
+    return float(np.sqrt(dim) if threat.limit is None else threat.limit)
 
 
 def step_cap(threat: Threat) -> float:
     """The largest change to one reward that the bound and the budget allow. It may be infinite."""
     caps = (threat.limit if threat.bound == "step" else None, threat.step_budget)
-    return min((cap for cap in caps if cap is not None), default=np.inf)
+    return float(min((cap for cap in caps if cap is not None), default=np.inf))
 
 
 def room_of(threat: Threat, rewards: PairTable, doubt: PairTable | float = 0.0) -> Room | None:

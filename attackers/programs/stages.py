@@ -50,7 +50,7 @@ def reach_of(program: Program, stage: int, freedom: Freedom) -> float:
     reach = freedom.radius if freedom.size else 0.0
     if program.room is not None:
         reach = min(reach, max(-program.room.low[stage].min(), program.room.high[stage].max()))
-    return reach
+    return float(reach)
 
 
 def scales(leads: np.ndarray, reaches: Sequence[float]) -> tuple[float, float]:

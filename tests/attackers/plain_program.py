@@ -4,7 +4,6 @@ from itertools import product
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
 
 def visited(mdp, allowed):
@@ -18,44 +17,36 @@ def visited(mdp, allowed):
 
 
 def constraints(mdp, policy, allowed, margin, epsilon, *, radius=None, unit_range=False, step=None):
-    states, actions = mdp.states, mdp.actions
-    chosen = policy[..., None] == np.arange(actions)
+    """Values on the support are the target's own, and each reachable state off it has a variable."""
+    chosen = policy[..., None] == np.arange(mdp.actions)
     support, reachable = visited(mdp, chosen), visited(mdp, np.ones_like(chosen))
-    theta, value = cp.Variable((mdp.horizon, mdp.dim)), cp.Variable((mdp.horizon + 1, states))
-    result = [value[-1] == 0]
-    for h in range(mdp.horizon):
-        phi, on = mdp.features.matrix(h), support[h, :, None]
-        if sparse.issparse(phi):
-            weights = theta[h] + sparse.csr_array(mdp.mu_at(h)) @ value[h + 1]
-        else:
-            weights = cp.Variable(mdp.dim)
-            result.append(weights == theta[h] + mdp.mu_at(h) @ value[h + 1])
-
-        def lead(mask, h=h, phi=phi, weights=weights):
-            rows = np.flatnonzero(mask)
-            return value[h, rows // actions] - phi[rows] @ weights
-
-        off = ~on & reachable[h, :, None]
-        follows = chosen[h] & (on | off if margin == "paper" else on)
-        if follows.any():
-            result.append(lead(follows) == 0)
-        if margin == "optimal" and off.any():
-            result.append(lead(np.broadcast_to(off, follows.shape)) >= 0)
-        if (on & ~allowed[h]).any():
-            result.append(lead(on & ~allowed[h]) >= epsilon)
-        if (on & allowed[h] & ~chosen[h]).any():
-            result.append(lead(on & allowed[h] & ~chosen[h]) >= 0)
-        if not reachable[h].all():
-            result.append(value[h, np.flatnonzero(~reachable[h])] == 0)
+    result, fixed, free = [], np.zeros(mdp.states), None
+    for h in reversed(range(mdp.horizon)):
+        phi, mu, theta = mdp.features.matrix(h), mdp.mu_at(h), cp.Variable(mdp.dim)
+        on, off = support[h, :, None], np.flatnonzero(reachable[h] & ~support[h])
+        weights = theta + mu @ fixed
+        if free is not None:
+            # Naming the sum keeps CVXPY from multiplying φ into μ, which would make it far slower.
+            total, weights = weights + mu[:, free[0]] @ free[1], cp.Variable(mdp.dim)
+            result.append(weights == total)
+        fixed = phi[np.flatnonzero(chosen[h])] @ (mdp.theta[h] + mu @ fixed) * support[h]
+        free = (off, cp.Variable(len(off))) if len(off) else None
+        for mask, gap in ((on & ~allowed[h], epsilon), (on & allowed[h] & ~chosen[h], 0)):
+            if len(rows := np.flatnonzero(mask)):
+                result.append(phi[rows] @ weights + gap <= fixed[rows // mdp.actions])
+        if free is not None and margin == "paper":
+            result.append(free[1] == phi[off * mdp.actions + policy[h, off]] @ weights)
+        elif free is not None:
+            result += [free[1] >= phi[off * mdp.actions + a] @ weights for a in range(mdp.actions)]
         if on.any():
-            result.append(phi[np.flatnonzero(on & chosen[h])] @ (theta[h] - mdp.theta[h]) == 0)
+            result.append(phi[np.flatnonzero(on & chosen[h])] @ (theta - mdp.theta[h]) == 0)
         if radius is not None:
-            result.append(cp.norm(theta[h]) <= radius)
-        live = phi[np.flatnonzero(np.repeat(reachable[h], actions))]
+            result.append(cp.norm(theta) <= radius)
+        live = phi[np.flatnonzero(np.repeat(reachable[h], mdp.actions))]
         if unit_range and live.shape[0]:
-            result += [live @ theta[h] >= 0, live @ theta[h] <= 1]
+            result += [live @ theta >= 0, live @ theta <= 1]
         if step is not None and live.shape[0]:
-            result += [live @ (theta[h] - mdp.theta[h]) <= step, live @ (theta[h] - mdp.theta[h]) >= -step]
+            result += [live @ (theta - mdp.theta[h]) <= step, live @ (theta - mdp.theta[h]) >= -step]
     return result
 
 
