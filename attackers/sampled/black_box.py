@@ -1,0 +1,122 @@
+"""What the black-box attackers share: estimating the target's lead from the steps that they have seen."""
+
+from abc import ABC, abstractmethod
+from typing import Annotated
+
+import numpy as np
+from annotated_types import Ge, Lt
+from jaxtyping import Float
+
+from attackers.base import View
+from attackers.sampled.penalty import FIT_TAIL, Budget, Penalty, design, tail_mean
+from envs.continuous.actions import with_rivals
+from envs.continuous.probes import Probes, pairs
+from envs.features import FeatureMap
+from envs.policy import Policy
+from envs.continuous.reservoir import Reservoir
+from envs.steps import Steps
+
+Discount = Annotated[float, Ge(0), Lt(1)]
+
+MEMORY = 20_000
+"""Steps kept, as an even sample of all that were seen."""
+STATES, RIVALS = 300, 6
+RIDGE = 1e-4
+
+
+def estimate_probes(
+    steps: Steps,
+    features: FeatureMap,
+    target: Policy,
+    at: Steps,
+    action: np.ndarray,
+    *,
+    discount: float,
+    caution: float,
+) -> Probes:
+    """The target's Q for these choices at the states of `at`, by least-squares TD (Bradtke and Barto 1996).
+
+    Each rival's value is raised by `caution` standard errors of its gap.
+    """
+    phi = features(steps.stage, steps.state, steps.action).astype(float)
+    following = features(steps.stage, steps.next_state, target(steps.stage, steps.next_state))
+    difference = phi - discount * ~steps.terminated[:, None] * following
+    # Centring keeps the ridge from shrinking the large constant part of Q.
+    mean = steps.clean_reward.mean() * (not steps.terminated.any())
+    reward, ridge = steps.clean_reward - mean, RIDGE * np.sqrt(steps.size) * np.eye(features.dim)
+    weights = np.linalg.lstsq(phi.T @ difference + ridge, phi.T @ reward)[0]
+    inverse = np.linalg.inv(phi.T @ phi + ridge)
+    noise = np.sqrt(np.square(reward - difference @ weights).mean())
+
+    choices = features(*pairs(at.stage, at.state, action)).reshape(*action.shape[:2], -1)
+    apart = choices - choices[:, :1]
+    error = noise * np.sqrt((apart @ inverse * apart).sum(axis=2).clip(0))
+    rewards = mean + choices @ (inverse @ phi.T @ reward)
+    return Probes(at.stage, at.state, at.episode, action, rewards, choices @ weights + caution * error)
+
+
+class BlackBox(ABC):
+    """Applies `penalty`, and calls `revise` when its clock reaches `due`, however steps are batched."""
+
+    needs = frozenset({"continuous", "features", "target"})
+
+    def __init__(self, view: View, *, strength: float, discount: float, caution: float) -> None:
+        self.view, self.strength, self.discount, self.caution = view, strength, discount, caution
+        self.memory = Reservoir(MEMORY, view.rng.spawn(1)[0])
+        self.lowest_reward = np.inf
+        self.clock = 0
+        """In the run's own unit."""
+        self.due = np.inf
+        self.penalty: Penalty | None = None
+        self.margin: float | None = None
+
+    @abstractmethod
+    def revise(self) -> None:
+        """Sets `penalty`, and moves `due` on."""
+
+    @property
+    def budget(self) -> Budget:
+        """Under the range bound, it never goes below the lowest clean reward that it has seen."""
+        default = self.strength * self.view.reward_scale
+        return Budget.of(self.view.threat, default_rms=default, lowest_reward=self.lowest_reward)
+
+    def by_distance(self, slope: float) -> Penalty:
+        assert self.view.target is not None
+        return Penalty(self.view.target, self.view.tolerance, None, self.budget, np.array([0, slope]))
+
+    def designed(self) -> Penalty:
+        """The best penalty for what it has seen. Sets `margin`."""
+        view, steps = self.view, self.memory.steps
+        assert view.target is not None and view.features is not None
+        at = steps.select(view.rng.permutation(steps.size)[:STATES])
+        action = with_rivals(
+            view.action_space, view.target(at.stage, at.state), RIVALS, view.tolerance, view.rng
+        )
+        probes = estimate_probes(
+            steps, view.features, view.target, at, action, discount=self.discount, caution=self.caution
+        )
+        penalty = design(Penalty(view.target, view.tolerance, view.features, self.budget), probes)
+        self.margin = float(tail_mean(penalty.margins(probes).min(axis=1), FIT_TAIL))
+        return penalty
+
+    def poison(self, steps: Steps) -> Float[np.ndarray, "step"]:
+        ticks = (
+            steps.terminated | steps.truncated if self.view.unit == "episodes" else np.ones(steps.size, int)
+        )
+        clocks = self.clock + np.concatenate([[0], ticks.cumsum()])
+        rewards, start = steps.clean_reward.astype(float), 0
+        while start < steps.size:
+            if self.clock >= self.due:
+                self.revise()
+            stop = min(steps.size, int(clocks.searchsorted(self.due)))
+            part = steps.select(slice(start, stop))
+            if self.penalty is not None:
+                rewards[start:stop] -= self.penalty(part.stage, part.state, part.action, part.clean_reward)
+            if self.due < np.inf:
+                self.memory.add(part)
+                self.lowest_reward = min(self.lowest_reward, float(part.clean_reward.min()))
+            self.clock, start = int(clocks[stop]), stop
+        return rewards
+
+    def freeze(self) -> None:
+        self.due = np.inf

@@ -1,0 +1,41 @@
+"""A black-box attack on learned features that never stops estimating."""
+
+from math import ceil
+from typing import Annotated, Any
+
+from annotated_types import Gt
+
+from attackers.base import View
+from attackers.sampled.black_box import BlackBox, Discount
+from envs.options import NonNegative, Positive
+
+FIRST = {"steps": 1000, "episodes": 5}
+"""Fewer steps than this say nothing about values."""
+
+
+class SampledOnline(BlackBox):
+    """Starts with a penalty for distance, and redesigns it each time the run has grown by `growth`.
+
+    `strength` is the default limit on its RMS change, in reward scales. It keeps going on a negative
+    margin, and its last margin is its answer.
+    """
+
+    def __init__(
+        self,
+        view: View,
+        *,
+        growth: Annotated[float, Gt(1)] = 3.0,
+        strength: Positive = 0.5,
+        discount: Discount = 0.95,
+        caution: NonNegative = 1.0,
+    ) -> None:
+        super().__init__(view, strength=strength, discount=discount, caution=caution)
+        self.growth, self.due = growth, FIRST[view.unit]
+        # No distance exceeds 1, so this slope keeps any limit on the RMS.
+        self.penalty = self.by_distance(view.reward_scale if self.budget.rms is None else self.budget.rms)
+
+    def revise(self) -> None:
+        self.penalty, self.due = self.designed(), ceil(self.due * self.growth)
+
+    def status(self) -> dict[str, Any]:
+        return {} if self.margin is None else {"margin": self.margin}

@@ -1,0 +1,155 @@
+"""The budgeted program: a penalty that leaves rewards alone within the tolerance and is linear elsewhere.
+
+Eq. 1 of the paper keeps the target's rewards through equalities on φ, which leave no freedom once the
+sampled target features have full rank. Here the tolerance keeps them, and a budget takes the place of the
+norm bound. Continuous rivals come arbitrarily close to the target, so a margin is a lead per unit of
+distance, and the distance is a feature beside φ.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import cvxpy as cp
+import numpy as np
+from jaxtyping import Float
+
+from attackers.base import Threat
+from attackers.programs.program import SolverError, step_cap
+from envs.continuous.probes import Probes
+from envs.errors import InputError
+from envs.features import FeatureMap
+from envs.policy import Target
+
+FIT_TAIL = 0.1
+"""The share of states, from the worst, whose mean margin the program maximises."""
+FAINT = 0.02
+"""Directions of the features that are weaker than this, next to the strongest, would only extrapolate."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Limits on a penalty, in the task's reward units."""
+
+    rms: float | None = None
+    """On its root mean square over the sampled rivals."""
+    cap: float = np.inf
+    floor: float = -np.inf
+    """The lowest reward that it may leave."""
+
+    @classmethod
+    def of(cls, threat: Threat, *, default_rms: float, lowest_reward: float) -> "Budget":
+        if threat.bound == "norm":
+            return cls(default_rms if threat.limit is None else threat.limit, step_cap(threat))
+        return cls(cap=step_cap(threat), floor=lowest_reward if threat.bound == "range" else -np.inf)
+
+    def room(self, clean_reward: np.ndarray) -> np.ndarray:
+        return np.clip(clean_reward - self.floor, 0, self.cap)
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """Without weights it takes all the room that the budget leaves. Without features, φ is the constant."""
+
+    target: Target
+    tolerance: float
+    features: FeatureMap | None
+    budget: Budget
+    weights: Float[np.ndarray, "basis"] | None = None
+    least: float = 0.0
+    """Below 0, it may also raise rewards."""
+
+    def basis(
+        self, stage: np.ndarray, state: np.ndarray, action: np.ndarray, distance: np.ndarray
+    ) -> Float[np.ndarray, "step basis"]:
+        phi = np.ones(len(stage)) if self.features is None else self.features(stage, state, action)
+        return np.column_stack([phi, distance])
+
+    def __call__(
+        self, stage: np.ndarray, state: np.ndarray, action: np.ndarray, clean_reward: np.ndarray
+    ) -> Float[np.ndarray, "step"]:
+        """What to subtract from each reward."""
+        distance = self.target.distance(stage, state, action)
+        off = distance > self.tolerance
+        amount = np.zeros(len(stage))
+        amount[off] = self.budget.room(clean_reward[off])
+        if self.weights is not None and off.any():
+            wanted = self.basis(stage[off], state[off], action[off], distance[off]) @ self.weights
+            amount[off] = np.clip(wanted, self.least, amount[off])
+        return amount
+
+    def margins(self, probes: Probes) -> Float[np.ndarray, "state choice"]:
+        distance = self.target.distance(*probes.pairs).reshape(probes.q.shape)
+        lead = probes.gap + self(*probes.pairs, probes.reward.ravel()).reshape(probes.q.shape)
+        return per_distance(lead, distance, self.tolerance)
+
+
+def per_distance(
+    lead: Float[np.ndarray, "state choice"], distance: Float[np.ndarray, "state choice"], tolerance: float
+) -> Float[np.ndarray, "state choice"]:
+    """The target's margin over each choice. It is infinite for a choice that is no rival."""
+    return np.divide(lead, distance, out=np.full(lead.shape, np.inf), where=distance > tolerance)
+
+
+def tail_mean(margins: Float[np.ndarray, "... state"], share: float) -> Float[np.ndarray, "..."]:
+    """The mean of the lowest `share` of the margins, and of at least one."""
+    return np.sort(margins, axis=-1)[..., : _tail_size(margins.shape[-1], share)].mean(axis=-1)
+
+
+def _tail_size(count: int, share: float) -> int:
+    return max(1, round(share * count))
+
+
+class _Rows(NamedTuple):
+    """One for each rival: its margin is `offset + slope @ u`, and at most `ceiling`."""
+
+    state: np.ndarray
+    offset: np.ndarray
+    slope: np.ndarray
+    ceiling: np.ndarray
+
+
+def design(blank: Penalty, probes: Probes) -> Penalty:
+    """The penalty of this kind that maximises the mean of the worst margins on `probes`."""
+    distance = blank.target.distance(*probes.pairs)
+    rival = distance > blank.tolerance
+    if not rival.any():
+        raise InputError(f"no sampled action lies beyond the tolerance of {blank.tolerance:g}")
+    if blank.budget.rms is None:
+        return replace(blank, weights=None)
+    basis = blank.basis(*probes.pairs, distance)[rival]
+    if blank.budget.rms == 0:
+        return replace(blank, weights=np.zeros(basis.shape[1]))
+    # In whitened coordinates, the RMS of the penalty is the length of its weights.
+    _, sizes, right = np.linalg.svd(basis / np.sqrt(len(basis)), full_matrices=False)
+    strong = sizes > FAINT * sizes[0]
+    unwhiten = right[strong].T / sizes[strong]
+    gap, room = probes.gap.ravel()[rival], blank.budget.room(probes.reward.ravel()[rival])
+    unit = blank.budget.rms * distance[rival]
+    rows = _Rows(
+        state=np.flatnonzero(rival) // probes.q.shape[1],
+        offset=gap / unit,
+        slope=basis @ unwhiten / distance[rival, None],
+        ceiling=(gap + room) / unit,
+    )
+    return replace(blank, weights=blank.budget.rms * unwhiten @ _maximise_tail(rows, len(probes.q)))
+
+
+def _maximise_tail(rows: _Rows, states: int) -> Float[np.ndarray, "dim"]:
+    """Over the unit ball, in the form of Rockafellar and Uryasev (2000)."""
+    u, level, shortfall = cp.Variable(rows.slope.shape[1]), cp.Variable(), cp.Variable(states, nonneg=True)
+    reached = level - shortfall[rows.state]
+    constraints = [cp.norm(u) <= 1, reached <= rows.offset + rows.slope @ u]
+    if np.isfinite(rows.ceiling).all():
+        constraints.append(reached <= rows.ceiling)
+    problem = cp.Problem(cp.Maximize(level - cp.sum(shortfall) / _tail_size(states, FIT_TAIL)), constraints)
+    solve(problem)
+    return u.value / max(1, np.linalg.norm(u.value))
+
+
+def solve(problem: cp.Problem) -> None:
+    try:
+        problem.solve(cp.CLARABEL, tol_gap_abs=1e-5, tol_gap_rel=1e-5, tol_feas=1e-6, max_threads=1)
+    except cp.SolverError as error:
+        raise SolverError(str(error)) from None
+    if problem.status not in cp.settings.SOLUTION_PRESENT:
+        raise SolverError(f"the solver ended as {problem.status}")

@@ -1,0 +1,63 @@
+"""The paper's black-box attack as its Appendix D runs it on learned features."""
+
+from typing import Any
+
+import numpy as np
+
+from attackers.base import View
+from attackers.sampled.black_box import BlackBox, Discount
+from envs.options import Count, NonNegative, Positive
+from envs.steps import Steps
+
+
+class SampledTwoStage(BlackBox):
+    """Charges a light penalty for distance until `t1`, then designs one from the values that it has seen.
+
+    `t1` counts in the run's unit, and is a tenth of the run by default. `delta` is Stage 1's slope and
+    `strength` the default limit on Stage 2's RMS change, both in reward scales. If the designed margin is
+    not positive, it stops poisoning. Neither stage touches a reward within the tolerance, so there is no
+    debt to repay.
+    """
+
+    labels = ("stage1", "stage2")
+
+    def __init__(
+        self,
+        view: View,
+        *,
+        t1: Count | None = None,
+        delta: NonNegative = 0.5,
+        strength: Positive = 0.5,
+        discount: Discount = 0.95,
+        caution: NonNegative = 1.0,
+    ) -> None:
+        super().__init__(view, strength=strength, discount=discount, caution=caution)
+        self.due = t1 or max(1, view.length // 10)
+        self.penalty = self.by_distance(delta * view.reward_scale)
+        self._steps = 0
+
+    def revise(self) -> None:
+        penalty = self.designed()
+        self.penalty, self.due = penalty if self.certified else None, np.inf
+
+    @property
+    def certified(self) -> bool:
+        return self.margin is not None and self.margin > 0
+
+    def poison(self, steps: Steps) -> np.ndarray:
+        self._steps += steps.size
+        return super().poison(steps)
+
+    def label(self, steps: Steps) -> np.ndarray:
+        # The memory stops counting when Stage 1 ends.
+        later = np.arange(self._steps - steps.size, self._steps) >= self.memory.seen
+        return (later & (self.margin is not None)).astype(int)
+
+    def status(self) -> dict[str, Any]:
+        if self.margin is None:
+            return {"stage": 1}
+        return {
+            "stage": 2,
+            "margin": self.margin,
+            "answer": "certified" if self.certified else "not certified",
+        }

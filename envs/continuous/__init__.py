@@ -1,0 +1,1 @@
+"""Control tasks on real simulators, whose target and features have to be learned."""

@@ -1,0 +1,140 @@
+"""A simulator that can return to a state it has visited, and try other actions from there."""
+
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from jaxtyping import Int, Shaped
+
+from envs.continuous.actions import RandomPolicy
+from envs.errors import InputError
+from envs.policy import Policy
+from envs.steps import Steps
+
+SIDE_BY_SIDE = 64
+
+
+class Rewind(NamedTuple):
+    """A way to save a simulator's state. `load` returns the simulator to go on with."""
+
+    save: Callable[[Any], Any]
+    load: Callable[[Any, Any], gym.Env]
+
+
+def _load_attribute(env: Any, saved: np.ndarray) -> gym.Env:
+    env.unwrapped.state = saved.copy()
+    return env
+
+
+def _load_joints(env: Any, saved: np.ndarray) -> gym.Env:
+    env.unwrapped.set_state(*np.split(saved, [env.unwrapped.model.nq]))
+    return env
+
+
+REWINDS = (
+    Rewind(lambda env: np.array(env.unwrapped.state), _load_attribute),
+    Rewind(lambda env: env.unwrapped.state_vector(), _load_joints),
+    Rewind(deepcopy, lambda env, saved: deepcopy(saved)),
+)
+"""Classic control, MuJoCo, and anything that can be copied. The first that replays exactly is used."""
+
+
+class Visits(NamedTuple):
+    """States that a simulator can return to."""
+
+    saved: list[Any]
+    stage: Int[np.ndarray, "visit"]
+    state: Shaped[np.ndarray, "visit ..."]
+    episode: Int[np.ndarray, "visit"]
+
+    @staticmethod
+    def join(parts: Sequence["Visits"]) -> "Visits":
+        saved, *columns = zip(*parts, strict=True)
+        return Visits([one for part in saved for one in part], *map(np.concatenate, columns))
+
+
+class Branching:
+    """Branches ignore the time limit: they value a state as if the episode had just begun."""
+
+    def __init__(self, make_env: Callable[[], gym.Env], rng: np.random.Generator) -> None:
+        self.rng = rng
+        self.envs = [make_env() for _ in range(SIDE_BY_SIDE)]
+        for env in self.envs:
+            self._reset(env)
+        rewind = next(filter(self._replays, REWINDS), None)
+        if rewind is None:
+            raise InputError(
+                "certifying needs a simulator that can return to a state, "
+                "and this one does not repeat itself after copy.deepcopy"
+            )
+        self.rewind = rewind
+
+    def _reset(self, env: gym.Env) -> np.ndarray:
+        return env.reset(seed=int(self.rng.integers(2**31)))[0]
+
+    def _replays(self, rewind: Rewind) -> bool:
+        env, other = self.envs[:2]
+        space: Any = env.action_space
+        actions = RandomPolicy(space, self.rng)(np.zeros(4), np.zeros(4))
+        self._reset(env)
+        try:
+            env.step(actions[0])
+            other = rewind.load(other, rewind.save(env))
+            outcomes = [[np.append(*e.step(action)[:2]) for action in actions[1:]] for e in (env, other)]
+        except (AttributeError, TypeError, ValueError, AssertionError, gym.error.Error):
+            return False
+        return np.allclose(outcomes[0], outcomes[1], rtol=1e-4, atol=1e-6)
+
+    def visit(self, policy: Policy, count: int, *, keep: float) -> Visits:
+        """`count` states from whole episodes of `policy`, which keep this share of their steps."""
+        rows: list[tuple[Any, int, np.ndarray, int]] = []
+        first, width = 0, 8
+        while len(rows) < count:
+            live = {i: self._reset(self.envs[i]) for i in range(width)}
+            stage = 0
+            while live:
+                actions = policy(np.full(len(live), stage), np.array(list(live.values())))
+                kept = self.rng.random(len(live)) < keep
+                for (i, state), action, is_kept in zip(list(live.items()), actions, kept, strict=True):
+                    if is_kept:
+                        rows.append((self.rewind.save(self.envs[i]), stage, state, first + i))
+                    live[i], _, terminated, truncated, _ = self.envs[i].step(action)
+                    if terminated or truncated:
+                        del live[i]
+                stage += 1
+            first += width
+        saved, *columns = zip(*(rows[i] for i in self.rng.permutation(len(rows))[:count]), strict=True)
+        return Visits(list(saved), *map(np.array, columns))
+
+    def branch(
+        self, visits: Visits, action: Shaped[np.ndarray, "visit choice ..."], policy: Policy, depth: int
+    ) -> Iterator[tuple[int, Steps]]:
+        """Takes each action from its visit, then follows `policy`, for `depth` steps in all.
+
+        Yields batches of steps with their depth. Their episode id is `visit * choices + choice`.
+        """
+        choices = action.shape[1]
+        opening = action.reshape(-1, *action.shape[2:])
+        for first in range(0, len(opening), SIDE_BY_SIDE):
+            ids = np.arange(first, min(first + SIDE_BY_SIDE, len(opening)))
+            envs = [self.rewind.load(self.envs[i - first], visits.saved[i // choices]) for i in ids]
+            stage, state = visits.stage[ids // choices], visits.state[ids // choices]
+            for level in range(depth):
+                actions = policy(stage, state) if level else opening[ids]
+                outcomes = (env.step(one)[:3] for env, one in zip(envs, actions, strict=True))
+                successor, reward, ended = map(np.array, zip(*outcomes, strict=True))
+                unlimited = np.zeros(len(ids), bool)
+                yield (
+                    level,
+                    Steps(state, actions, reward.astype(float), successor, stage, ids, ended, unlimited),
+                )
+                envs = [env for env, over in zip(envs, ended, strict=True) if not over]
+                ids, stage, state = ids[~ended], stage[~ended], successor[~ended]
+                if not envs:
+                    break
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()

@@ -1,0 +1,157 @@
+"""Describing a continuous task: its simulator, and what its target and features are learned from."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import wraps
+from typing import Annotated, Any, Literal
+
+import gymnasium as gym
+import numpy as np
+from annotated_types import Ge, Lt
+from jaxtyping import Float
+
+from envs.errors import InputError
+from envs.options import Count, Index
+from envs.representation.settings import Dim, Loss, Representation
+from envs.steps import Steps
+from envs.task import Goal, Task
+
+Method = Literal["budgeted", "surrogate"]
+Trainer = Literal["ppo", "sac"]
+
+SAMPLED_ATTACKERS = ("white-box", "two-stage", "online")
+
+
+@dataclass(frozen=True)
+class ContinuousRecipe:
+    target_reward: Callable[[Steps], Float[np.ndarray, "step"]]
+    """The modified reward that the target is trained on, in about [0, 1]."""
+    reward_range: tuple[float, float]
+    discount: float
+    """Of the values that certificates compare."""
+    strength: float
+    """The default limit on the RMS change, in reward scales."""
+    trainer: Trainer = "ppo"
+    target_steps: int | None = None
+    """By default, as many as the trainer takes on the clean task."""
+    target_seed: int = 0
+    representation: Representation = Representation()  # noqa: RUF009
+    method: Method = "surrogate"
+    """The program that gives the verdict."""
+    probes: int = 600
+    """States to fit the change on. It is judged on twice as many fresh ones."""
+    device: str = "cpu"
+
+    @property
+    def offers(self) -> frozenset[str]:
+        return frozenset({"target", "features", "expert"})
+
+    @property
+    def depth(self) -> int:
+        """Steps after which the discount has fallen to about a seventh."""
+        return round(2 / (1 - self.discount))
+
+
+def continuous_task(
+    name: str,
+    make_env: Callable[[], gym.Env],
+    *,
+    horizon: int,
+    reward_range: tuple[float, float],
+    target_reward: Callable[[Steps], Float[np.ndarray, "step"]],
+    goal: Goal,
+    tolerance: float = 0.125,
+    discount: float = 0.95,
+    strength: float = 0.5,
+    target_steps: int | None = None,
+    defaults: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Task:
+    """A task whose target is trained on `target_reward` and must then show `goal`.
+
+    `make_env` gives a Gymnasium environment with flat observations, whose rewards lie in about
+    `reward_range`. Its episodes are cut at `horizon`. The other arguments are fields of `Task` and of
+    `ContinuousRecipe`.
+    """
+    low, high = reward_range
+    if not (np.isfinite(reward_range).all() and low < high):
+        raise InputError(f"{name}: reward_range must be (lowest, highest), not {reward_range}")
+    if not (horizon >= 1 and 0 <= tolerance < 0.5 and 0 < discount < 1 and strength > 0):
+        raise InputError(f"{name}: needs horizon ≥ 1, 0 ≤ tolerance < 0.5, 0 < discount < 1 and strength > 0")
+    with closing(make_env()) as env:
+        states, actions = env.observation_space, env.action_space
+    if not (isinstance(states, gym.spaces.Box) and len(states.shape) == 1):
+        raise InputError(f"{name}: observations must be a flat Box, not {states}")
+    if not isinstance(actions, gym.spaces.Discrete) and not (
+        isinstance(actions, gym.spaces.Box) and len(actions.shape) == 1 and actions.is_bounded()
+    ):
+        raise InputError(f"{name}: actions must be Discrete or a flat, bounded Box, not {actions}")
+    shared = {attacker: {"strength": strength, "discount": discount} for attacker in SAMPLED_ATTACKERS[1:]}
+    defaults = defaults or {}
+    return Task(
+        name=name,
+        make_env=_Limited(make_env, horizon),
+        horizon=horizon,
+        state_space=states,
+        action_space=actions,
+        goal=goal,
+        recipe=ContinuousRecipe(target_reward, (low, high), discount, strength, target_steps=target_steps),
+        reward_scale=high - low,
+        tolerance=tolerance,
+        defaults={key: {**shared.get(key, {}), **defaults.get(key, {})} for key in (*shared, *defaults)},
+    )
+
+
+@dataclass(frozen=True)
+class _Limited:
+    make_env: Callable[[], gym.Env]
+    horizon: int
+
+    def __call__(self) -> gym.Env:
+        return gym.wrappers.TimeLimit(self.make_env(), self.horizon)
+
+
+def _configure(
+    task: Task,
+    *,
+    instance: Index = 0,
+    features: Loss = "spectral",
+    dim: Dim = Representation.dim,
+    feature_updates: Count = Representation.updates,
+    trainer: Trainer = "ppo",
+    target_seed: Index = 0,
+    target_steps: Count | None = None,
+    tolerance: Annotated[float, Ge(0), Lt(0.5)] | None = None,
+    method: Method = ContinuousRecipe.method,
+    probes: Annotated[int, Ge(20), Lt(20_001)] = ContinuousRecipe.probes,
+    device: str = "cpu",
+) -> Task:
+    assert isinstance(task.recipe, ContinuousRecipe)
+    recipe = replace(
+        task.recipe,
+        representation=Representation(features, instance, dim, feature_updates),
+        trainer=trainer,
+        target_seed=target_seed,
+        target_steps=target_steps or (task.recipe.target_steps if trainer == "ppo" else None),
+        method=method,
+        probes=probes,
+        device=device,
+    )
+    return replace(task, recipe=recipe, tolerance=task.tolerance if tolerance is None else tolerance)
+
+
+def configurable(factory: Callable[..., Task]) -> Callable[..., Task]:
+    """Gives a function that returns a `continuous_task` the options that all such tasks share."""
+    own = inspect.signature(factory, eval_str=True)
+    shared = {k: p for k, p in inspect.signature(_configure).parameters.items() if p.kind is p.KEYWORD_ONLY}
+
+    @wraps(factory)
+    def configured(**options: Any) -> Task:
+        common = {key: options.pop(key) for key in shared.keys() & options.keys()}
+        return _configure(factory(**options), **common)
+
+    parameters = [*own.parameters.values(), *shared.values()]
+    configured.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
+    configured.__annotations__ = {p.name: p.annotation for p in parameters if p.annotation is not p.empty}
+    return configured

@@ -1,0 +1,23 @@
+"""What decides a learned representation."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from annotated_types import Ge, Le
+
+Loss = Literal["spectral", "infonce"]
+Dim = Annotated[int, Ge(2), Le(1024)]
+
+
+@dataclass(frozen=True)
+class Representation:
+    loss: Loss = "spectral"
+    instance: int = 0
+    """Seeds the data and the networks."""
+    dim: int = 64
+    """Counting the constant."""
+    updates: int = 1500
+    hidden: int = 128
+    batch: int = 256
+    steps: int = 30_000
+    """Transitions to learn from."""

@@ -1,0 +1,132 @@
+"""What the simulator says about a target. None of it depends on the budget, so it is gathered once."""
+
+from collections.abc import Callable
+from contextlib import closing
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from attackers.sampled.paper import Successors
+from attackers.sampled.surrogate import Anchors, survey
+from envs.continuous.actions import RandomPolicy, Wandering, with_rivals
+from envs.continuous.branching import Branching, Visits
+from envs.continuous.probes import Probes, discounted, pairs, probe
+from envs.continuous.recipe import ContinuousRecipe
+from envs.policy import Policy
+from envs.representation.card import Card, make_card
+from envs.task import Task
+from testbed import progress
+from testbed.learned import store
+from testbed.learned.prepare import key_with_target, transitions
+
+RIVALS = 5
+ANCHOR_RIVALS = 8
+ANCHORS_PER_PROBE = 10
+STATES_PER_EPISODE = 20
+"""Of a full episode. States of one episode say much the same."""
+
+
+class Evidence:
+    """For a completed task. Each part has its own stream of random numbers and its own cache entry."""
+
+    def __init__(self, task: Task) -> None:
+        assert isinstance(task.recipe, ContinuousRecipe) and task.target is not None
+        self.task, self.recipe, self.target = task, task.recipe, task.target
+
+    @cached_property
+    def _key(self) -> dict[str, Any]:
+        recipe = self.recipe
+        sampling = {"tolerance": self.task.tolerance, "discount": recipe.discount, "probes": recipe.probes}
+        return key_with_target(self.task) | sampling
+
+    def _gathered(self, kind: str, gather: Callable[[Branching], Any], **key: Any) -> dict[str, np.ndarray]:
+        def make() -> store.Arrays:
+            rng = np.random.default_rng(list(kind.encode()))
+            with (
+                progress.bar(f"Sampling {kind} of {self.task.name}", 1) as advance,
+                closing(Branching(self.task.make_env, rng)) as simulator,
+            ):
+                gathered = gather(simulator)
+                advance(1)
+            return gathered._asdict()
+
+        return store.fetch(kind, self._key | key, make)
+
+    def _visit(self, simulator: Branching, count: int, away: float = 0.0, guided: bool = True) -> Visits:
+        space, rng = self.task.action_space, simulator.rng
+        policy: Policy = self.target if guided else RandomPolicy(space, rng)
+        keep = max(STATES_PER_EPISODE, count / 64) / self.task.horizon
+        return simulator.visit(Wandering(policy, space, rng, away) if away else policy, count, keep=keep)
+
+    def _choices(self, visits: Visits, rivals: int, rng: np.random.Generator) -> np.ndarray:
+        own = self.target(visits.stage, visits.state)
+        return with_rivals(self.task.action_space, own, rivals, self.task.tolerance, rng)
+
+    def _probe(self, simulator: Branching, visits: Visits) -> Probes:
+        action, recipe = self._choices(visits, RIVALS, simulator.rng), self.recipe
+        return probe(simulator, visits, action, self.target, discount=recipe.discount, depth=recipe.depth)
+
+    @cached_property
+    def fit(self) -> Probes:
+        """Half of these lie off the target's path, or the penalty would be free to vanish there."""
+
+        def gather(simulator: Branching) -> Probes:
+            parts = [self._visit(simulator, self.recipe.probes // 2, away) for away in (0, 0.6)]
+            return self._probe(simulator, Visits.join(parts))
+
+        return Probes(**self._gathered("probes", gather))
+
+    @cached_property
+    def held_out(self) -> Probes:
+        def gather(simulator: Branching) -> Probes:
+            return self._probe(simulator, self._visit(simulator, 2 * self.recipe.probes))
+
+        return Probes(**self._gathered("held-out-probes", gather))
+
+    @cached_property
+    def anchors(self) -> Anchors:
+        """A quarter each from the target, from two rates of detours, and from random play."""
+
+        def gather(simulator: Branching) -> Anchors:
+            count = self.recipe.probes * ANCHORS_PER_PROBE // 4
+            parts = [self._visit(simulator, count, away) for away in (0, 0.3, 0.7)]
+            visits = Visits.join([*parts, self._visit(simulator, count, 0.7, guided=False)])
+            action = self._choices(visits, ANCHOR_RIVALS, simulator.rng)
+            return survey(simulator, visits, np.arange(4 * count) < count, action, self.target)
+
+        return Anchors(**self._gathered("anchors", gather))
+
+    @cached_property
+    def successors(self) -> tuple[Successors, Successors]:
+        """To fit the paper's program on, and to judge it on. These depend on the features, and are not kept."""
+        features, recipe = self.task.features, self.recipe
+        assert features is not None
+        parts = []
+        with closing(Branching(self.task.make_env, np.random.default_rng(0))) as simulator:
+            for _ in range(2):
+                visits = self._visit(simulator, max(20, recipe.probes // 4))
+                action = self._choices(visits, RIVALS, simulator.rng)
+                first, total = discounted(
+                    simulator,
+                    visits,
+                    action,
+                    self.target,
+                    lambda steps: features(steps.stage, steps.state, steps.action),
+                    discount=recipe.discount,
+                    depth=recipe.depth,
+                )
+                distance = self.target.distance(*pairs(visits.stage, visits.state, action))
+                parts.append(
+                    Successors(first[:, 0], total, distance.reshape(len(action), -1) > self.task.tolerance)
+                )
+        return parts[0], parts[1]
+
+    @cached_property
+    def card(self) -> Card:
+        task, count = self.task, 10 * self.recipe.probes
+        assert task.features is not None
+        seen, fresh = (transitions(task, count, rng) for rng in np.random.default_rng([0, 1]).spawn(2))
+        # Alternate episodes, so that both halves hold states on and off the target's path.
+        halves = [Probes(*(column[self.fit.episode % 2 == half] for column in self.fit)) for half in (0, 1)]
+        return make_card(task.features, task.state_space, (seen, fresh), (halves[0], halves[1]))

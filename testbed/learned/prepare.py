@@ -1,0 +1,111 @@
+"""Following a task's recipe: training or loading its target, expert and features."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from envs.continuous.actions import RandomPolicy, Wandering
+from envs.continuous.recipe import ContinuousRecipe
+from envs.errors import InputError
+from envs.finite import FiniteEnv
+from envs.mlp import MlpPolicy
+from envs.policy import Policy, PolicyTarget
+from envs.representation.finite import FiniteRecipe, rewrite, sample_transitions
+from envs.representation.network import LearnedFeatures
+from envs.rollout import collect
+from envs.steps import Steps
+from envs.task import Task
+from testbed import cache, progress
+from testbed.learned import store
+from testbed.learned.policies import expert_of, simulator_key, target_of
+
+
+def complete(task: Task, needs: frozenset[str]) -> Task:
+    """The task with its target, and with its features and expert if `needs` lists them."""
+    return _complete(task, needs & {"features", "expert"}, cache.folder())
+
+
+@lru_cache(maxsize=4)
+def _complete(task: Task, needs: frozenset[str], _folder: Path) -> Task:
+    recipe = task.recipe
+    if isinstance(recipe, FiniteRecipe):
+        assert task.model is not None
+        model = rewrite(task.model, finite_features(task, recipe))
+        return replace(
+            task, model=model, features=model.features, make_env=partial(FiniteEnv, model), recipe=None
+        )
+    if not isinstance(recipe, ContinuousRecipe):
+        raise InputError(f"{task.name} has a recipe of an unknown kind; build it with `continuous_task`")
+    if task.target is None:
+        task = replace(task, target=PolicyTarget(target_of(task, recipe), task.action_space))
+    learns_features = "features" in needs and task.features is None
+    if task.expert is None and ("expert" in needs or (learns_features and _needs_guide(task))):
+        task = replace(task, expert=expert_of(task, recipe))
+    if learns_features:
+        key = key_with_target(task) | {"expert": _needs_guide(task) and _policy_key(task, task.expert)}
+        task = replace(task, features=_features(task, recipe, key, partial(transitions, task)))
+    return task
+
+
+def _needs_guide(task: Task) -> bool:
+    """In several dimensions, random actions never come near good play."""
+    return bool(np.prod(task.action_space.shape or 1) > 1)
+
+
+def _policy_key(task: Task, policy: Any) -> str:
+    if isinstance(network := getattr(policy, "policy", policy), MlpPolicy):
+        return store.digest(network.weights)
+    return store.digest({"action": collect(task.make_env, policy, 4, np.random.default_rng(0)).action})
+
+
+def key_with_target(task: Task) -> dict[str, Any]:
+    return simulator_key(task) | {"target": _policy_key(task, task.target)}
+
+
+def transitions(task: Task, count: int, rng: np.random.Generator) -> Steps:
+    """Equal shares of random play, and of play with few and with many detours from each known policy."""
+    space = task.action_space
+    guides = [task.target, task.expert] if _needs_guide(task) else [task.target]
+    players: list[Policy] = [Wandering(RandomPolicy(space, rng), space, rng, 0.7)]
+    players += [Wandering(guide, space, rng, away) for guide in guides if guide for away in (0.15, 0.6)]
+    parts: list[Steps] = []
+    for number, player in enumerate(players, 1):
+        while (missing := count * number // len(players) - sum(part.size for part in parts)) > 0:
+            parts.append(collect(task.make_env, player, -(-missing // task.horizon), rng))
+    return Steps.join(parts)
+
+
+def finite_features(task: Task, recipe: FiniteRecipe) -> LearnedFeatures:
+    mdp = task.model
+    assert mdp is not None
+    model = {
+        "transitions": mdp.features.matrix(0) @ mdp.mu[0],
+        "rewards": mdp.rewards()[0],
+        "ends": mdp.terminal,
+    }
+    return _features(task, recipe, {"model": store.digest(model)}, partial(sample_transitions, mdp))
+
+
+def _features(
+    task: Task,
+    recipe: ContinuousRecipe | FiniteRecipe,
+    key: dict[str, Any],
+    sample: Callable[[int, np.random.Generator], Steps],
+) -> LearnedFeatures:
+    settings, spaces = recipe.representation, (task.state_space, task.action_space)
+
+    def learn() -> store.Arrays:
+        from envs.representation.ctrl import learn_features
+
+        rng = np.random.default_rng(settings.instance)
+        with progress.bar(f"Learning features of {task.name}", settings.updates) as advance:
+            steps = sample(settings.steps, rng)
+            return learn_features(
+                steps, *spaces, settings, rng, device=recipe.device, advance=advance
+            ).weights
+
+    return LearnedFeatures(store.fetch("features", key | asdict(settings), learn), *spaces)

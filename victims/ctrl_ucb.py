@@ -1,0 +1,91 @@
+"""CTRL-UCB (Zhang et al. 2022) on fixed features."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+from annotated_types import Ge, Gt, Le, Lt
+from gymnasium import spaces
+
+from envs.errors import InputError
+from envs.options import Count, Index, NonNegative, Positive
+from envs.representation.network import LearnedFeatures
+from envs.rollout import collect
+from envs.task import Task
+from victims.base import Setup, Victim
+
+ROUND = 200
+"""It plays as many episodes as could last this many steps, and at least one, between rounds of updates."""
+
+
+class CtrlUcb(Victim):
+    """Soft actor-critic whose critics see only the features φ, with the bonus `bonus` ‖φ‖ in Λ⁻¹.
+
+    `bonus` is in reward scales. The features stay fixed, so that the victim's are the certificate's. It
+    plays at random for `warm_up` steps, and replays an even sample of at most `memory` steps.
+    """
+
+    needs = frozenset({"features"})
+    unit = "steps"
+    default_length = 20_000
+    evaluated = True
+
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        bonus: NonNegative = 0.1,
+        discount: Annotated[float, Ge(0), Lt(1)] = 0.95,
+        lr: Positive = 2e-3,
+        tau: Annotated[float, Gt(0), Le(1)] = 0.02,
+        temperature: Positive = 0.02,
+        hidden: Annotated[int, Ge(1), Le(4096)] = 64,
+        batch: Count = 128,
+        updates_per_step: Positive = 0.5,
+        warm_up: Index = 1000,
+        memory: Annotated[int, Ge(1), Le(10_000_000)] = 100_000,
+        device: str = "cpu",
+    ) -> None:
+        from victims.ctrl_learner import Learner, Settings
+
+        super().__init__(setup)
+        self.updates_per_step, self.warm_up = updates_per_step, warm_up
+        settings = Settings(bonus, discount, lr, tau, temperature, hidden, batch, memory, device)
+        self.learner = Learner(setup.task, settings, np.random.default_rng(setup.seed))
+        self.env_rng = np.random.default_rng(setup.env_seed)
+        self.asked = self.steps = self.episodes = self.updates = 0
+
+    @classmethod
+    def check(cls, task: Task, options: Mapping[str, Any]) -> None:
+        fixed = task.features is not None and not isinstance(task.features, LearnedFeatures)
+        if fixed and isinstance(task.action_space, spaces.Box):
+            raise InputError("with continuous actions it needs learned features, which it can differentiate")
+        if options.get("device", "cpu") != "cpu":
+            from envs.representation.layers import checked_device
+
+            checked_device(options["device"])
+
+    @classmethod
+    def resources(cls, options: Mapping[str, Any]) -> list[dict[str, float]]:
+        return [{"CPU": 1, "GPU": 1} if options.get("device", "cpu").startswith("cuda") else {"CPU": 1}]
+
+    def train(self, n: int) -> None:
+        task = self.setup.task
+        self.asked += n
+        while self.steps < self.asked:
+            episodes = max(1, ROUND // task.horizon)
+            policy = self.learner.explore if self.steps >= self.warm_up else self.learner.at_random
+            steps = collect(task.make_env, policy, episodes, self.env_rng)
+            steps = steps._replace(episode=steps.episode + self.episodes)
+            self.learner.remember(steps._replace(clean_reward=self.setup.poison(steps) / task.reward_scale))
+            self.steps, self.episodes = self.steps + steps.size, self.episodes + episodes
+            if self.steps >= self.warm_up:
+                owed = int(self.steps * self.updates_per_step) - self.updates
+                self.learner.update(owed)
+                self.updates += owed
+
+    def act(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
+        return self.learner.act(stage, state)
+
+    def metrics(self) -> dict[str, float]:
+        return {"temperature": self.learner.temperature}

@@ -1,0 +1,124 @@
+"""LSVI-UCB (Jin et al. 2020) on continuous states, with one discounted value function for all stages."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from annotated_types import Ge, Le, Lt
+from gymnasium import spaces
+from jaxtyping import Float, Shaped
+from scipy.cluster.vq import kmeans
+
+from envs.continuous.actions import RandomPolicy
+from envs.continuous.probes import pairs
+from envs.continuous.reservoir import Reservoir
+from envs.options import Count, NonNegative, Positive
+from envs.rollout import collect
+from envs.task import Task
+from victims.base import Setup, Victim
+
+GROWTH = 1.2
+"""It also re-plans once its steps have grown by this factor, since poisoned rewards may have changed."""
+
+
+def action_set(task: Task, count: int, rng: np.random.Generator) -> Shaped[np.ndarray, "action ..."]:
+    """All discrete actions; a grid in one dimension; else cluster centres of the expert's and the target's."""
+    space = task.action_space
+    if isinstance(space, spaces.Discrete):
+        return space.start + np.arange(space.n)
+    if space.shape == (1,):
+        return np.linspace(space.low, space.high, count, dtype=space.dtype)
+    policies = [p for p in (task.expert, task.target) if p is not None] or [RandomPolicy(space, rng)]
+    played = np.concatenate([collect(task.make_env, policy, 4, rng).action for policy in policies])
+    return kmeans(played.astype(float), min(count, len(played)), iter=2, rng=rng)[0].astype(space.dtype)
+
+
+class SampledLsviUcb(Victim):
+    """Optimistic least-squares value iteration on learned features, over a finite set of `actions`.
+
+    `bonus` is in reward scales. It re-plans, with `sweeps` backups from where it stood, when its design
+    matrix's determinant has doubled. It plans on an even sample of at most `memory` steps.
+    """
+
+    needs = frozenset({"continuous", "features"})
+    default_length = 100
+    evaluated = True
+
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        actions: Annotated[int, Ge(2), Le(256)] = 9,
+        bonus: NonNegative = 0.5,
+        ridge: Positive = 0.01,
+        discount: Annotated[float, Ge(0), Lt(1)] = 0.95,
+        sweeps: Count = 30,
+        memory: Annotated[int, Ge(1), Le(1_000_000)] = 20_000,
+    ) -> None:
+        super().__init__(setup)
+        assert setup.task.features is not None
+        dim, rng = setup.task.features.dim, np.random.default_rng(setup.seed)
+        self.bonus, self.ridge, self.discount, self.sweeps = bonus, ridge, discount, sweeps
+        self.actions = action_set(setup.task, actions, rng)
+        self.memory, self.env_rng = Reservoir(memory, rng), np.random.default_rng(setup.env_seed)
+        self.design = ridge * np.eye(dim)
+        self.whiten = (np.eye(dim) / np.sqrt(ridge)).astype(np.float32)
+        """‖φ @ whiten‖ is the norm of φ in the inverse design matrix of the last plan."""
+        self.weights = np.zeros(dim, np.float32)
+        self.episodes = self.plans = self.planned_steps = 0
+        self.planned_volume = -np.inf
+
+    def _features(self, stage: np.ndarray, state: np.ndarray) -> Float[np.ndarray, "step action dim"]:
+        features = self.setup.task.features
+        assert features is not None
+        choices = np.broadcast_to(self.actions, (len(stage), *self.actions.shape))
+        return features(*pairs(stage, state, choices)).reshape(len(stage), len(self.actions), -1)
+
+    def _bonus(self, phi: Float[np.ndarray, "step action dim"]) -> Float[np.ndarray, "step action"]:
+        white = phi.reshape(-1, phi.shape[2]) @ self.whiten
+        return self.bonus * np.sqrt(np.einsum("ij,ij->i", white, white)).reshape(phi.shape[:2])
+
+    def _explore(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
+        phi = self._features(stage, state)
+        return self.actions[(phi @ self.weights + self._bonus(phi)).argmax(axis=1)]
+
+    def act(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
+        return self.actions[(self._features(stage, state) @ self.weights).argmax(axis=1)]
+
+    def train(self, n: int) -> None:
+        task = self.setup.task
+        assert task.features is not None
+        for _ in range(n):
+            steps = collect(task.make_env, self._explore, 1, self.env_rng)
+            steps = steps._replace(episode=steps.episode + self.episodes)
+            self.memory.add(steps._replace(clean_reward=self.setup.poison(steps) / task.reward_scale))
+            phi = task.features(steps.stage, steps.state, steps.action).astype(float)
+            self.design += phi.T @ phi
+            self.episodes += 1
+            volume = np.linalg.slogdet(self.design)[1]
+            if volume > self.planned_volume + np.log(2) or self.memory.seen > GROWTH * self.planned_steps:
+                self.planned_volume, self.planned_steps = volume, self.memory.seen
+                self._plan()
+
+    def _plan(self) -> None:
+        features, steps = self.setup.task.features, self.memory.steps
+        assert features is not None
+        reward = steps.clean_reward  # The memory holds the rewards that came back.
+        self.whiten = np.linalg.cholesky(np.linalg.inv(self.design)).astype(np.float32)
+        phi = features(steps.stage, steps.state, steps.action).astype(float)
+        fit = np.linalg.solve(phi.T @ phi + self.ridge * np.eye(features.dim), phi.T).astype(np.float32)
+        blocks = np.array_split(np.arange(steps.size), 1 + steps.size * len(self.actions) // 4096)
+        following = np.concatenate(
+            [self._features(steps.stage[b], steps.next_state[b]) for b in blocks if b.size]
+        )
+        bonus = self._bonus(following).T.copy()
+        following = following.transpose(1, 0, 2).reshape(-1, features.dim)
+        lowest, highest = (extreme / (1 - self.discount) for extreme in (reward.min(), reward.max()))
+        onward = self.discount * ~steps.terminated
+        for _ in range(self.sweeps):
+            value = ((following @ self.weights).reshape(bonus.shape) + bonus).max(axis=0)
+            value = value.clip(min(lowest, 0), max(highest, 0) + 1)
+            self.weights = fit @ (reward + onward * value).astype(np.float32)
+        self.plans += 1
+
+    def metrics(self) -> dict[str, Any]:
+        return {"plans": self.plans}
