@@ -49,16 +49,19 @@ class _Link:
     values: slice
     """Where the ΔV of its own detour states are in x."""
 
-    def __init__(self, program: Program, stage: int, freedom: Freedom) -> None:
+    def __init__(self, program: Program, stage: int, freedom: Freedom, shared: dict) -> None:
         judged = np.flatnonzero(program.rivals[stage] | program.ties[stage])
         pairs = np.concatenate([judged, np.flatnonzero(program.detours[stage])])
         self.free, self.judged = freedom.size, len(judged)
         self.states = int(program.detours[stage].any(axis=1).sum())
         self.each = (len(pairs) - len(judged)) // max(self.states, 1)
-        self.phi = program.features.matrix(stage)[pairs]
-        self.spread = np.hstack([freedom.directions.basis, program.into_detours(stage)])
+        # Stages with the same rows share one copy of them, which then stays in the processor's cache.
+        key = (stage % program.features.shape[0], pairs.tobytes(), id(freedom.directions))
         movable = np.flatnonzero(freedom.directions.movable & (program.room is not None))
-        self.effect = freedom.directions.effect[movable]
+        if key not in shared:
+            shared[key] = program.features.matrix(stage)[pairs], freedom.directions.effect[movable]
+        self.phi, self.effect = shared[key]
+        self.spread = np.hstack([freedom.directions.basis, program.into_detours(stage)])
         bounds = [program.lead[stage].ravel()[pairs]]
         if program.room is not None:
             bounds += [-program.room.low[stage].ravel()[movable], program.room.high[stage].ravel()[movable]]
@@ -76,7 +79,8 @@ class _System:
     """x holds every stage's z, padded to one length, then every ΔV, then the margin."""
 
     def __init__(self, program: Program, block: range, freedoms: Sequence[Freedom]) -> None:
-        self.links = [_Link(program, h, freedom) for h, freedom in zip(block, freedoms, strict=True)]
+        shared: dict = {}
+        self.links = [_Link(program, h, freedom, shared) for h, freedom in zip(block, freedoms, strict=True)]
         free = max(link.free for link in self.links)
         ends = len(block) * free + np.cumsum([0, *(link.states for link in self.links), 0])
         self.balls = np.zeros((0 if program.radius is None else len(block), 1 + free))
@@ -98,8 +102,7 @@ class _System:
             on_q, detours, low, high = link.parts(result[rows])
             on_q += link.phi @ (link.spread @ own)
             detours -= x[link.values, None]
-            high[:] = link.effect @ own[: link.free]
-            low[:] = -high
+            np.negative(np.matmul(link.effect, own[: link.free], out=high), out=low)
         return result
 
     def adjoint(self, y: Vector) -> Vector:

@@ -49,8 +49,14 @@ class _Point(NamedTuple):
     cone_slack: Cones
     cone_price: Cones
 
-    def moved(self, step: float, direction: "_Point") -> "_Point":
-        return _Point(*(mine + step * theirs for mine, theirs in zip(self, direction, strict=True)))
+    def moved(self, direction: "_Point", caution: float) -> "_Point":
+        """A whole step, or the share `caution` of the way to the boundary. Slacks and prices each take their own."""
+        primal = min(
+            1.0, caution * _reach(self.slack, direction.slack, self.cone_slack, direction.cone_slack)
+        )
+        dual = min(1.0, caution * _reach(self.price, direction.price, self.cone_price, direction.cone_price))
+        steps = (primal, primal, dual, primal, dual)
+        return _Point(*(mine + step * move for mine, step, move in zip(self, steps, direction, strict=True)))
 
     @property
     def gap(self) -> float:
@@ -112,16 +118,15 @@ class _Newton:
         self.scaling = scaling = _Scaling(point.cone_slack, point.cone_price)
         self.solve = self.system.factor(self.weights, scaling.curvature())
         guess = self._direction(-point.price, -point.cone_price)
-        reach = min(1.0, self._reach(guess))
         gap = point.gap
-        aim = (point.moved(reach, guess).gap / gap) ** 3 * gap / (len(point.slack) + len(point.cone_slack))
+        aim = (point.moved(guess, 1.0).gap / gap) ** 3 * gap / (len(point.slack) + len(point.cone_slack))
         wanted = -_product(scaling.down(guess.cone_slack), scaling.up(guess.cone_price))
         wanted[:, 0] += aim
         direction = self._direction(
             (aim - guess.slack * guess.price) / point.slack - point.price,
             scaling.down(_quotient(wanted, scaling.up(point.cone_price))) - point.cone_price,
         )
-        return point.moved(min(1.0, 0.99 * self._reach(direction)), direction)
+        return point.moved(direction, 0.99)
 
     def _direction(self, push: Vector, cone_push: Cones) -> _Point:
         """Solves the equations in which each price moves by its push, less its weighted slack's move."""
@@ -131,15 +136,6 @@ class _Newton:
         )
         slack, cone_slack = -self.primal - self.system.apply(x), self._lift(x) - self.cone_primal
         return _Point(x, slack, push - self.weights * slack, cone_slack, cone_push - weigh(cone_slack))
-
-    def _reach(self, direction: _Point) -> float:
-        """The longest step that keeps every slack and price in its cone."""
-        point = self.point
-        rate = max(-(direction.slack / point.slack).min(), -(direction.price / point.price).min(), 1e-9)
-        if len(point.cone_slack):
-            inside = np.concatenate([point.cone_slack, point.cone_price])
-            rate = max(rate, _exit_rate(inside, np.concatenate([direction.cone_slack, direction.cone_price])))
-        return 1 / rate
 
     def _lift(self, x: Vector) -> Cones:
         lifted = np.zeros_like(self.system.balls)
@@ -215,8 +211,11 @@ def _quotient(product: Cones, u: Cones) -> Cones:
     return quotient
 
 
-def _exit_rate(inside: Cones, direction: Cones) -> float:
-    """One over the step at which the first cone is left."""
-    norm = np.sqrt(_det(inside))
-    seen = _boost(_flip(inside) / norm, direction) / norm
-    return float((np.sqrt(_dot(seen[:, 1:], seen[:, 1:])) - seen[:, :1]).max())
+def _reach(values: Vector, move: Vector, inside: Cones, cone_move: Cones) -> float:
+    """The longest step that keeps the values positive and every cone's point inside it."""
+    rate = max(-(move / values).min(), 1e-9)
+    if len(inside):
+        norm = np.sqrt(_det(inside))
+        seen = _boost(_flip(inside) / norm, cone_move) / norm
+        rate = max(rate, (np.sqrt(_dot(seen[:, 1:], seen[:, 1:])) - seen[:, :1]).max())
+    return 1 / rate
