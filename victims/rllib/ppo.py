@@ -1,11 +1,13 @@
 """The `ppo` victim."""
 
+from collections.abc import Mapping
 from math import inf
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import FiniteFloat
 
 from envs.options import Count, Positive, Probability
+from envs.task import Task
 from victims.rllib.options import COMMON, Option, Rate, Schedule, Table, network
 from victims.rllib.victim import RllibVictim
 
@@ -36,10 +38,15 @@ class Ppo(RllibVictim):
         "lambda_": Option(Probability, 0.95),
         "clip_param": Option(Positive, 0.2),
         # RLlib's default of 10 would keep a large poisoned reward from ever reaching the value function.
-        "vf_clip_param": Option(Positive, inf),
+        "vf_clip_param": Option(Positive | None, None),
         "vf_loss_coeff": Option(Rate, 0.5),
         "entropy_coeff": Option(Schedule, 0.0, 0.01),
-        "use_kl_loss": Option(bool, False),
-        "kl_coeff": Option(Rate, 0.2),
+        "use_kl_loss": Option(bool, True),
+        "kl_coeff": Option(Rate, 0.0),
         "kl_target": Option(Positive, 0.01),
     }
+
+    @classmethod
+    def _resolve(cls, task: Task, given: Mapping[str, Any], length: int) -> dict[str, Any]:
+        options = super()._resolve(task, given, length)
+        return options | {"vf_clip_param": options["vf_clip_param"] or inf}

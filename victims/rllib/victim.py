@@ -26,7 +26,6 @@ logger = logging.getLogger(__name__)
 class RllibVictim(Victim):
     unit = "steps"
     placement = "actor"
-    uses_ray = True
     evaluated = True
     table: ClassVar[Table]
     family: ClassVar[str]
@@ -48,6 +47,10 @@ class RllibVictim(Victim):
         with self._inside_rllib():
             self.algorithm = self.plan.config.algo_class(self.plan.config)
             self.algorithm.attach(self._tap, seed)
+
+    @classmethod
+    def defaults(cls, task: Task) -> dict[str, Any]:
+        return deepcopy(resolve(cls.table, {}, task.finite))
 
     @classmethod
     def _resolve(cls, task: Task, given: Mapping[str, Any], length: int) -> dict[str, Any]:

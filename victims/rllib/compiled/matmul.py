@@ -25,6 +25,11 @@ kernel = numba.njit(cache=True, fastmath={"contract", "reassoc", "nsz"}, error_m
 
 
 @kernel
+def matrix(flat: np.ndarray, start: int, rows: int, columns: int) -> np.ndarray:
+    return flat[start : start + rows * columns].reshape(rows, columns)
+
+
+@kernel
 def transpose(source: np.ndarray, top: int, left: int, rows: int, columns: int, out: np.ndarray) -> None:
     """Writes the transpose of a block of `source` into the top left corner of `out`."""
     stride, step = source.shape[1], out.shape[1]
@@ -59,19 +64,21 @@ def matmul(
     a: Float[np.ndarray, "row inner"],
     b: np.ndarray,
     flipped: bool,
-    bias: Float[np.ndarray, "column"],
+    start: Float[np.ndarray, "#row column"],
     gate: Float[np.ndarray, "row column"],
     out: Float[np.ndarray, "row column"],
 ) -> None:
-    """`out = a @ b + bias`, with `b.T` if `flipped`, and then 0 wherever `gate` is not positive.
+    """`out = start + a @ b`, with `b.T` if `flipped`, and then 0 wherever `gate` is not positive.
 
-    An empty `bias` or `gate` is left out. Passing `out` as its own gate applies a ReLU.
+    An empty `start` or `gate` is left out. Either may be `out` itself, to add to it or to apply a ReLU.
     """
     rows, inner = a.shape
     columns = out.shape[1]
     wide = columns - columns % WIDTH
-    if not bias.size:
-        bias = np.zeros(columns, np.float32)
+    if not start.size:
+        start = np.zeros((1, columns), np.float32)
+    rectify = gate.ctypes.data == out.ctypes.data
+    each = np.intp(len(start) > 1)
     if wide:
         masks = _nonzeros(a)
         panel = np.empty((WIDTH, WIDTH), np.float32)  # a block of b, small enough for the first cache level
@@ -86,15 +93,15 @@ def matmul(
                 gated = gate.size > 0 and k + depth == inner
                 for i in range(rows):
                     at = i * columns + j
-                    total = load(out, at) if k else load(bias, j)
+                    total = load(out, at) if k else load(start, each * i * columns + j)
                     bits = masks[k // WIDTH, i]
                     while bits:
                         line = lowest_bit(bits)
                         total = add_scaled(total, a, i * inner + k + line, load(panel, line * WIDTH))
                         bits &= bits - 1
-                    store(out, at, total)
                     if gated:
-                        store(out, at, where_positive(load(gate, at), total))
+                        total = where_positive(total if rectify else load(gate, at), total)
+                    store(out, at, total)
     if wide < columns:  # the columns left over, such as an output layer's, as plain dot products
         if flipped:
             rest = b[wide:]
@@ -106,6 +113,6 @@ def matmul(
                 dot = np.float32(0)
                 for k in range(inner):
                     dot += a[i, k] * rest[j, k]
-                out[i, wide + j] = dot + bias[wide + j]
+                out[i, wide + j] = dot + start[each * i, wide + j]
                 if gate.size and not gate[i, wide + j] > 0:
                     out[i, wide + j] = 0

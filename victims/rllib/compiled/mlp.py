@@ -1,5 +1,6 @@
-"""A multilayer perceptron on a flat vector of weights, with backpropagation written out."""
+"""A multilayer perceptron on a flat vector of weights: each layer's matrix, input by output, then its bias."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
@@ -8,9 +9,12 @@ import numpy as np
 from jaxtyping import Float
 
 from envs.mlp import Layer
-from victims.rllib.compiled.matmul import kernel, matmul, transpose
+from victims.rllib.compiled.backward import backpropagate
+from victims.rllib.compiled.matmul import kernel, matmul, matrix
 
 _NOTHING = np.empty(0, np.float32)
+_shared = threading.local()
+"""Holds one scratch array for all networks, so that it stays in the cache."""
 # Eigen's rational approximation of tanh, good to float32 rounding. Unlike libm's, it vectorises.
 _TANH_LIMIT = np.float32(7.9053111)
 _ODD = tuple(
@@ -48,11 +52,6 @@ def _tanh(values: np.ndarray) -> None:
 
 
 @kernel
-def _matrix(flat: np.ndarray, start: int, rows: int, columns: int) -> np.ndarray:
-    return flat[start : start + rows * columns].reshape(rows, columns)
-
-
-@kernel
 def _forward(
     weights: np.ndarray, sizes: np.ndarray, relu: bool, x: np.ndarray, trace: np.ndarray
 ) -> np.ndarray:
@@ -61,73 +60,14 @@ def _forward(
     start = at = np.intp(0)
     for layer in range(1, len(sizes)):
         inputs, outputs, hidden = sizes[layer - 1], sizes[layer], layer < len(sizes) - 1
-        weight, out = _matrix(weights, start, inputs, outputs), _matrix(trace, at, rows, outputs)
+        weight, out = matrix(weights, start, inputs, outputs), matrix(trace, at, rows, outputs)
         start += (inputs + 1) * outputs
-        bias = weights[start - outputs : start]
+        bias = matrix(weights, start - outputs, np.intp(1), outputs)
         matmul(x, weight, np.bool_(False), bias, out if hidden and relu else out[:0], out)
         if hidden and not relu:
             _tanh(trace[at : at + out.size])
         x, at = out, at + out.size
     return x
-
-
-@kernel
-def _weight_gradient(x: np.ndarray, delta: np.ndarray, spare: np.ndarray, out: np.ndarray) -> None:
-    """`out` takes `x.T @ delta`, and in its last row the sum of `delta`, which is the bias's gradient."""
-    (rows, inputs), outputs = x.shape, delta.shape[1]
-    zero, plain, no_bias, no_gate = np.intp(0), np.bool_(False), spare[:0], out[:0]
-    if outputs < min(inputs, 32):  # the product is fast only along a wide last axis
-        left, product = _matrix(spare, zero, outputs, rows), np.empty((outputs, inputs), np.float32)
-        transpose(delta, zero, zero, rows, outputs, left)
-        matmul(left, x, plain, no_bias, no_gate, product)
-        transpose(product, zero, zero, outputs, inputs, out)
-    else:
-        left = _matrix(spare, zero, inputs, rows)
-        transpose(x, zero, zero, rows, inputs, left)
-        matmul(left, delta, plain, no_bias, no_gate, out[:inputs])
-    total = out[inputs]
-    for j in range(outputs):
-        total[j] = 0
-    for i in range(rows):
-        for j in range(outputs):
-            total[j] += delta[i, j]
-
-
-@kernel
-def _backward(
-    weights: np.ndarray,
-    sizes: np.ndarray,
-    relu: bool,
-    x: np.ndarray,
-    trace: np.ndarray,
-    delta: np.ndarray,
-    gradient: np.ndarray,
-    last_inputs: int,
-) -> np.ndarray:
-    """Fills `gradient` unless it is empty, and returns the gradient at the last few inputs."""
-    rows, flipped, no_bias = len(x), np.bool_(True), trace[:0]
-    start, at, widest = len(weights), np.intp(0), rows * last_inputs
-    for layer in range(1, len(sizes)):
-        at, widest = at + rows * sizes[layer], max(widest, rows * sizes[layer])
-    # After the trace come two deltas, used in turn, and room for one transposed matrix.
-    deltas, spare = trace[at:], trace[at + 2 * widest :]
-    at -= delta.size
-    for layer in range(len(sizes) - 1, 0, -1):
-        inputs, outputs = sizes[layer - 1], sizes[layer]
-        start, at = start - (inputs + 1) * outputs, at - rows * inputs
-        below = _matrix(trace, at, rows, inputs) if layer > 1 else x
-        if gradient.size:
-            _weight_gradient(below, delta, spare, _matrix(gradient, start, inputs + 1, outputs))
-        wanted = inputs if layer > 1 else last_inputs
-        weight = _matrix(weights, start, inputs, outputs)[inputs - wanted :]
-        out = _matrix(deltas, layer % 2 * widest, rows, wanted)
-        matmul(delta, weight, flipped, no_bias, below if relu and layer > 1 else below[:0], out)
-        if layer > 1 and not relu:
-            for i in range(rows):
-                for j in range(inputs):
-                    out[i, j] *= np.float32(1) - below[i, j] * below[i, j]
-        delta = out
-    return delta
 
 
 def weight_count(sizes: Sequence[int]) -> int:
@@ -142,8 +82,9 @@ class Mlp:
 
     def __init__(self, sizes: Sequence[int], relu: bool, weights: np.ndarray, gradient: np.ndarray) -> None:
         self.sizes, self.relu, self.weights, self.gradient = np.array(sizes), relu, weights, gradient
-        self._room = int(sum(sizes[1:]) + 3 * max(sizes))
         self._trace = self._x = _NOTHING
+        self._units, self._widest = sum(sizes[1:]), max(sizes)
+        self._largest = max(inputs * outputs for inputs, outputs in pairwise(sizes))
 
     def layers(self, flat: np.ndarray) -> Iterator[Layer]:
         """Views into `weights` or `gradient`."""
@@ -152,18 +93,30 @@ class Mlp:
             yield layer[:-outputs].reshape(inputs, outputs), layer[-outputs:]
 
     def __call__(self, x: Float[np.ndarray, "step input"]) -> Float[np.ndarray, "step output"]:
-        if len(self._trace) < len(x) * self._room:
-            self._trace = aligned_zeros(len(x) * self._room)
+        if x.shape[1] != self.sizes[0]:
+            raise ValueError(f"inputs of shape {x.shape} do not fit a network of sizes {self.sizes}")
+        if len(self._trace) < len(x) * self._units:
+            self._trace = aligned_zeros(len(x) * self._units)
         self._x = x
         return _forward(self.weights, self.sizes, self.relu, x, self._trace)
 
     def backward(self, delta: Float[np.ndarray, "step output"]) -> None:
         """Sets `gradient`, given the loss's gradient at the output."""
-        _backward(self.weights, self.sizes, self.relu, self._x, self._trace, delta, self.gradient, 0)
+        self._backpropagate(delta, self.gradient, 0)
 
     def input_gradient(self, delta: Float[np.ndarray, "step output"], last: int) -> np.ndarray:
         """The loss's gradient at the `last` inputs. It leaves `gradient` alone."""
-        return _backward(self.weights, self.sizes, self.relu, self._x, self._trace, delta, _NOTHING, last)
+        return self._backpropagate(delta, _NOTHING, last).copy()
+
+    def _backpropagate(self, delta: np.ndarray, gradient: np.ndarray, last: int) -> np.ndarray:
+        x, size = self._x, 3 * len(delta) * self._widest + self._largest
+        if delta.shape != (len(x), self.sizes[-1]):
+            raise ValueError(f"a gradient of shape {delta.shape} does not fit the latest outputs")
+        if len(getattr(_shared, "scratch", ())) < size:
+            _shared.scratch = aligned_zeros(size)
+        return backpropagate(
+            self.weights, self.sizes, self.relu, x, self._trace, delta, gradient, last, _shared.scratch
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy that can only run forwards. It travels as bytes, since Ray would make an array read-only."""
