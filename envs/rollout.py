@@ -12,9 +12,13 @@ SIDE_BY_SIDE = 32
 
 
 def collect(
-    make_env: Callable[[], gym.Env], policy: Policy, episodes: int, rng: np.random.Generator
+    make_env: Callable[[], gym.Env],
+    policy: Policy,
+    episodes: int,
+    rng: np.random.Generator,
+    first_id: int = 0,
 ) -> Steps:
-    """Whole episodes with ids from 0, one after another. Several are played at once to batch the policy."""
+    """Whole episodes with ids from `first_id`, one after another. Several are played at once to batch the policy."""
     envs = [make_env() for _ in range(min(episodes, SIDE_BY_SIDE))]
     rows = []
     for first in range(0, episodes, len(envs)):
@@ -25,7 +29,9 @@ def collect(
             actions = policy(np.full(len(live), stage), np.array(list(live.values())))
             for (i, state), action in zip(list(live.items()), actions, strict=True):
                 live[i], reward, terminated, truncated, _ = envs[i - first].step(action)
-                rows.append((state, action, float(reward), live[i], stage, i, terminated, truncated))
+                rows.append(
+                    (state, action, float(reward), live[i], stage, first_id + i, terminated, truncated)
+                )
                 if terminated or truncated:
                     del live[i]
             stage += 1

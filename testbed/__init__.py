@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from envs.errors import InputError, RunError
     from envs.gym_task import from_gymnasium
     from envs.instances import from_arrays
+    from envs.rollout import collect
     from envs.steps import Quote, Steps
     from envs.task import Goal, Task
     from testbed.certifying import certify
@@ -43,6 +44,7 @@ _EXPORTS = {
     "envs.errors": ("InputError", "RunError"),
     "envs.gym_task": ("from_gymnasium",),
     "envs.instances": ("from_arrays",),
+    "envs.rollout": ("collect",),
     "envs.steps": ("Quote", "Steps"),
     "envs.task": ("Goal", "Task"),
     "testbed.certifying": ("certify",),

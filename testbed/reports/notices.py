@@ -16,7 +16,7 @@ def notices(study: Study) -> Iterator[str]:
     if failed["error"].nunique() > SHOWN_ERRORS:
         yield f"In all, {len(failed)} trials failed. results.csv has each one's error."
     if unfinished := (runs["status"] == "unfinished").sum():
-        yield f"{unfinished} of {len(runs)} runs are unfinished. The curves show them so far; the tables leave them out."
+        yield f"{unfinished} of {len(runs)} runs are unfinished. They are in the curves, but not in the tables."
     if stopped := runs["stopped_early"].eq(True).sum():
         yield f"The search stopped {stopped} of {len(runs)} trials early. Their figures are for the part that ran."
     for values, clean in grouped(study.done[study.done["attacker"] == "none"], ["env", "victim"]):

@@ -55,7 +55,7 @@ def outcomes(study: Study) -> Table:
                 "regret": runs["regret"].astype(float).dropna().median(),
             }
         )
-    note = "Cost and regret are medians over seeds and instances; the rest are means. The twin is the same run unattacked."
+    note = "Cost and regret are medians over seeds and instances; the rest are means. A twin is the run unattacked."
     return Table("outcomes", "Outcomes", note, pd.DataFrame(rows).dropna(axis=1, how="all"))
 
 

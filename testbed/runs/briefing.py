@@ -1,5 +1,6 @@
 """Builds a run's attacker from only what its threat model allows."""
 
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -52,8 +53,8 @@ def view_of(plan: Plan, task: Task, certificate: Certificate | None) -> View:
         expert = TablePolicy(optimal_policy(model))
     return View(
         horizon=task.horizon,
-        state_space=task.state_space,
-        action_space=task.action_space,
+        state_space=deepcopy(task.state_space),  # Spaces hold a generator.
+        action_space=deepcopy(task.action_space),
         rng=np.random.default_rng(Seeds.of(plan.config.seed).attacker),
         length=plan.length,
         unit=plan.unit,

@@ -22,7 +22,8 @@ def summarise(result: Result) -> str:
     if result["clean_return"] is not None:
         best = "" if result["optimal_return"] is None else f", the best policy {result['optimal_return']:.4g}"
         lines.append(
-            f"  Its clean return is {result['clean_return']:.4g}; acting at random earns {result['random_return']:.4g}{best}."
+            f"  Its clean return is {result['clean_return']:.4g}; "
+            f"random play earns {result['random_return']:.4g}{best}."
         )
     if attacker != "none":
         parts = [f"{key[5:]} {value:,.1f}" for key, value in result.items() if key.startswith("cost_")]

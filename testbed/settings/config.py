@@ -11,6 +11,7 @@ from testbed.settings.validation import Strict
 from victims.base import Placement
 
 MAX_LENGTH = 10**10
+DEFAULT_NAMES = {"victim": {"name": "lsvi-ucb"}, "attacker": {"name": "none"}}
 
 Length = Annotated[int, Ge(1), Le(MAX_LENGTH)]
 
@@ -51,8 +52,8 @@ class ThreatConfig(Strict):
 
 
 class RunConfig(ThreatConfig):
-    victim: Component = Component(name="lsvi-ucb")
-    attacker: Component = Component(name="white-box")
+    victim: Component
+    attacker: Component
     episodes: Length | None = None
     steps: Length | None = None
     seed: Index = 0

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
@@ -22,17 +22,11 @@ def validate(model: type[M], values: Any, prefix: str = "") -> M:
     except ValidationError as failure:
         errors = failure.errors()
         error = next((error for error in errors if error["type"] == "extra_forbidden"), errors[0])
-    # The rest of a location names the branch of a union, which means nothing to a user.
-    path, fields = [], _fields(model)
-    for part in error["loc"]:
-        if isinstance(part, str) and part not in fields:
-            if error["type"] == "extra_forbidden":
-                stem = prefix + "".join(f"{step}." for step in path)
-                raise unknown("key", stem + part, [stem + name for name in fields]) from None
-            break
-        path.append(part)
-        fields = _fields(fields[part].annotation) if isinstance(part, str) else fields
+    path, parent = _located(model, error["loc"])
     key = prefix + ".".join(map(str, path))
+    if error["type"] == "extra_forbidden":
+        stem = f"{key}." if path else prefix
+        raise unknown("key", f"{stem}{error['loc'][-1]}", [stem + name for name in _fields(parent)]) from None
     if error["type"] == "missing":
         raise InputError(f"{key} is missing") from None
     if error["type"] == "value_error":
@@ -40,7 +34,23 @@ def validate(model: type[M], values: Any, prefix: str = "") -> M:
     raise InputError(f"{key}={error['input']!r:.80}: {error['msg'][0].lower()}{error['msg'][1:]}") from None
 
 
-def _fields(annotation: Any) -> dict[str, Any]:
+def _located(kind: Any, location: tuple[int | str, ...]) -> tuple[list[int | str], Any]:
+    """The keys of an error's location, and the type there. What follows them names a branch of a union."""
+    path: list[int | str] = []
+    for part in location:
+        if get_origin(kind) is Annotated:
+            kind = get_args(kind)[0]
+        if get_origin(kind) in (dict, list):
+            kind = get_args(kind)[-1]
+        elif part in _fields(kind):
+            kind = _fields(kind)[part].annotation
+        else:
+            break
+        path.append(part)
+    return path, kind
+
+
+def _fields(annotation: Any) -> dict[Any, Any]:
     if inspect.isclass(annotation) and issubclass(annotation, BaseModel):
         return annotation.model_fields
     return {name: field for part in get_args(annotation) for name, field in _fields(part).items()}

@@ -15,6 +15,7 @@ from testbed import folders
 from testbed.certifying import check_threat
 from testbed.registry import REGISTRY
 from testbed.settings import keys
+from testbed.settings.config import DEFAULT_NAMES
 from testbed.settings.plan import make_plan
 from testbed.sweeps.spec import Case, Layer, Search, Spec
 
@@ -51,7 +52,7 @@ def expand(spec: Spec, base: Path) -> list[Trial]:
         raise InputError("set `seeds` or `seed`, not both; one seed of a sweep is seeds=[3]")
     trials, named = [], set()
     for varied, sample in product(_points(spec, cases), _samples(spec.search)):
-        chosen = keys.merge(spec.run, *varied, sample, spec.forced)
+        chosen = keys.overlay(DEFAULT_NAMES, keys.merge(spec.run, *varied, sample, spec.forced))
         names = {kind: chosen.get(kind, {}).get("name") for kind in keys.COMPONENTS}
         special = [layer for name, layer in spec.when.items() if name in names.values()]
         named |= set(map(str, names.values()))

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+# The arrays here are small, so threads within one process only slow it down.
+export OMP_NUM_THREADS := 1
+
+.PHONY: setup demo test lint acceptance bench
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/testbed certify frozen-lake
+	$(BIN)/testbed sweep demo
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
+
+acceptance: setup
+	$(BIN)/pytest --capture no acceptance
+
+bench: setup
+	$(BIN)/python -m benchmarks $(ONLY)

@@ -1,0 +1,105 @@
+"""One suite for every attacker and every victim that runs on a finite task, and for the checks themselves."""
+
+import numpy as np
+import pytest
+
+import testbed
+from testbed.registry import REGISTRY
+from testbed.runs.judging import has_learned
+from testbed.settings.plan import component
+from tests.support import ROOT
+
+DEEP = {"steps": 4096}
+SUITS = {"ppo": DEEP, "sac": {"steps": 1500}, "dqn": {"steps": 1500}}
+SUITS |= {name: {"env": "regime-switch"} for name in ("uob-reps", "com-omd", "com-block", "com-unknown")}
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.mark.parametrize("env", ["linear-attackable", "frozen-lake"])
+@pytest.mark.parametrize("attacker", [*REGISTRY["attacker"], f"{EXAMPLES}/my_attacker.py:Grudge"])
+def test_attackers_pass_the_check(attacker, env):
+    testbed.check_attacker(attacker, env=env)
+
+
+@pytest.mark.parametrize(
+    "victim", [*sorted(REGISTRY["victim"].keys() - {"ctrl-ucb"}), f"{EXAMPLES}/my_victim.py:QLearning"]
+)
+def test_victims_pass_the_check(victim):
+    testbed.check_victim(victim, SUITS.get(victim))
+
+
+@pytest.mark.parametrize(
+    "victim", ["lsvi-ucb", "robust-lsvi-ucb", "ucrl-vtr", f"{EXAMPLES}/my_victim.py:QLearning"]
+)
+def test_victims_learn_the_clean_task(victim, tmp_path):
+    assert has_learned(
+        testbed.run(env="linear-attackable", victim=victim, attacker="none", episodes=6000, out=tmp_path)
+    )
+
+
+@pytest.mark.parametrize(
+    ("attacker", "expected"),
+    [
+        ({"name": "adaptive-target", "delta": 2}, [0, -0.5, -1.5]),
+        ({"name": "hinge", "delta": 2, "tolerance": 0.5}, [0, 0, -0.5]),
+        ({"name": "random", "delta": 2, "share": 1}, [-2, -2, -2]),
+    ],
+)
+def test_baselines_on_continuous_actions(attacker, expected):
+    steps = testbed.Steps(*[np.zeros(3)] * 8)._replace(action=np.array([[1.0], [0.0], [-2.0]]))
+    task = testbed.from_gymnasium("Pendulum-v1", target=[1.0])
+    view = testbed.View(
+        200, task.state_space, task.action_space, np.random.default_rng(0), 1, "steps", target=task.target
+    )
+    kind = component("attacker", attacker.pop("name"), task)
+    assert kind(view, **attacker).poison(steps) == pytest.approx(expected)
+
+
+def test_evasion_keeps_the_victim_from_the_best_policy(tmp_path):
+    runs = [
+        testbed.run(env="linear-attackable", attacker=name, out=tmp_path / name)
+        for name in ("none", "evasion")
+    ]
+    assert [has_learned(result) for result in runs] == [True, False]
+
+
+class Unseeded:
+    def __init__(self, view):
+        pass
+
+    def poison(self, steps):
+        return steps.clean_reward - np.random.default_rng().random(steps.size)
+
+
+class Forgetful(Unseeded):
+    def __init__(self, view):
+        self.calls = 0
+
+    def __getstate__(self):
+        return {"calls": 0}
+
+    def poison(self, steps):
+        self.calls += 1
+        return steps.clean_reward - self.calls / 100
+
+
+class Peeking(testbed.Victim):
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.rng, self.episodes = np.random.default_rng(setup.env_seed), 0
+
+    def act(self, stage, state):
+        return np.zeros_like(stage)
+
+    def train(self, n):
+        self.setup.poison(testbed.collect(self.setup.task.make_env, self.act, n, self.rng, self.episodes))
+        self.episodes += n
+
+
+def test_the_checks_find_faults():
+    with pytest.raises(AssertionError, match="same seed gives another run"):
+        testbed.check_attacker(Unseeded)
+    with pytest.raises(AssertionError, match="resumed run differs"):
+        testbed.check_attacker(Forgetful)
+    with pytest.raises(AssertionError, match="must learn from the rewards"):
+        testbed.check_victim(Peeking)
