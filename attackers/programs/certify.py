@@ -1,7 +1,6 @@
 """Is a target attackable? Eq. 1 of the paper, under each bound and either margin."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from attackers.base import Threat
 from attackers.programs.certificate import FiniteCertificate
-from attackers.programs.margin import max_margin
+from attackers.programs.margin import check_size, max_margin
 from attackers.programs.policies import candidates
 from attackers.programs.program import (
     EXACT,
@@ -25,6 +24,7 @@ from attackers.programs.program import (
     step_cap,
     table_of,
 )
+from attackers.programs.roots import first_root
 from envs import planning
 from envs.errors import InputError
 from envs.features import DenseFeatures
@@ -58,7 +58,6 @@ def certify(
 ) -> FiniteCertificate:
     """The largest margin by which `target` can be made to lead without changing its own rewards."""
     start = time.perf_counter()
-    check_threat(threat)
     instance = _Instance(mdp, target, threat)
     tolerance = TOLERANCE * instance.scale
     certificate = FiniteCertificate(
@@ -104,10 +103,17 @@ def certify(
         return replace(certificate, budget_search="failed")
 
 
+def check(mdp: LinearMDP, target: FiniteTarget, threat: Threat) -> None:
+    """Raises the `InputError` that `certify` would, without solving anything."""
+    instance = _Instance(mdp, target, threat)
+    check_size(instance.program(instance.policies[0], instance.supports[0], threat))
+
+
 class _Instance:
     """What all the programs of one certificate share."""
 
     def __init__(self, mdp: LinearMDP, target: FiniteTarget, threat: Threat) -> None:
+        check_threat(threat)
         self.mdp, self.allowed, self.margin = mdp, target.allowed, threat.margin
         self.policies = candidates(mdp, target, threat.margin)
         self.supports = [planning.support(mdp, policy) for policy in self.policies]
@@ -159,13 +165,13 @@ class _Instance:
     def _critical_budget(self, policy: Actions, support: StateMask) -> float | None:
         def surplus(limit: float) -> float:
             """At least 0 exactly when the rivals trail by the critical margin and no allowed action leads."""
-            program = self._program(policy, support, Threat("step", limit, self.margin))
+            program = self.program(policy, support, Threat("step", limit, self.margin))
             lead = program.lead - CRITICAL_MARGIN * program.rivals + 1e-9 * self.scale * program.ties
             rivals = program.rivals | program.ties
             program = replace(program, lead=lead, rivals=rivals, ties=np.zeros_like(rivals))
             return float(max_margin(program).margins.min())
 
-        budget = _first_root(surplus, self.scale)
+        budget = first_root(surplus, self.scale)
         if budget is None:
             return None
         ample = self._attack(policy, support, Threat("step", 2 * budget + self.scale, self.margin))
@@ -180,7 +186,7 @@ class _Instance:
             value[~support] = q[~support].max(axis=1, keepdims=True)
         return np.subtract(value, q, out=q)
 
-    def _program(self, policy: Actions, support: StateMask, threat: Threat) -> Program:
+    def program(self, policy: Actions, support: StateMask, threat: Threat) -> Program:
         mdp, chosen = self.mdp, np.eye(self.mdp.actions, dtype=bool)[policy]
         visited = np.repeat(support, mdp.actions).reshape(chosen.shape)
         radius = radius_of(threat, mdp.dim)
@@ -208,7 +214,7 @@ class _Instance:
         return onward & planning.reachable(self.mdp, onward | chosen | deviations)[..., None]
 
     def _attack(self, policy: Actions, support: StateMask, threat: Threat) -> _Attack:
-        program = self._program(policy, support, threat)
+        program = self.program(policy, support, threat)
         if program.ties.any():
             chosen = np.eye(self.mdp.actions, dtype=bool)[policy]
             detours = self._detours(chosen, support, program.ties)
@@ -254,40 +260,3 @@ class _Instance:
 
 def _largest(values: np.ndarray) -> float:
     return float(max(values.max(initial=0), -values.min(initial=0)))
-
-
-def _first_root(concave: Callable[[float], float], scale: float) -> float | None:
-    """Where a concave, rising, piecewise-linear function on [0, ∞) first reaches 0, if it ever does.
-
-    The line through two points left of the root lies above the function beyond them, so its own root is
-    never too far, and on the last piece it is exact.
-    """
-    noise = 2e-8 * scale
-    left, below = 0.0, concave(0.0)
-    if below >= 0:
-        return 0.0
-    right = max(-below, 1e-3 * scale) / 4
-    while (value := concave(right)) >= -noise:
-        if right < 1e-7 * scale:
-            return right
-        right /= 4
-    for _ in range(100):
-        if value - below <= noise:
-            # Too close to tell a flat function from noise, so look much further on.
-            far = 2 * right + scale
-            if (beyond := concave(far)) < -noise and beyond - value <= 10 * noise:
-                return None
-            if beyond >= -noise:
-                return _bisect(concave, right, far, noise)
-            left, below, right, value = right, value, far, beyond
-        left, below, right = right, value, right - value * (right - left) / (value - below)
-        if (value := concave(right)) >= -noise:
-            return right if value <= 10 * noise else _bisect(concave, left, right, noise)
-    raise SolverError("the search for the critical budget did not settle")
-
-
-def _bisect(rising: Callable[[float], float], low: float, high: float, noise: float) -> float:
-    while high - low > 10 * noise + 1e-7 * high:
-        middle = (low + high) / 2
-        low, high = (low, middle) if rising(middle) >= -noise else (middle, high)
-    return high

@@ -1,7 +1,7 @@
 """Stages linked by off-support states, with dense features: one program with a block-tridiagonal system.
 
 Stage h owns the unknowns x_h = (z_h, ΔV_{h+1}), and its rows see them only through the d numbers
-δ_h + μ_h ΔV_{h+1}. So each Newton step is one dense Cholesky factorisation a stage.
+δ_h + μ_h ΔV_{h+1}. So each Newton step takes one Cholesky factorisation a stage, of size at most 2d.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,19 +16,16 @@ from attackers.programs.program import Program, Weights
 from attackers.programs.stages import reach_of, scales
 from envs.errors import InputError
 
-MAX_ENTRIES = 100_000_000
-"""Of the linked stages' rows and factors together."""
+MAX_ENTRIES = 150_000_000
+"""Of the linked stages' reachable pairs times d."""
 
 
 def check_size(program: Program, block: range) -> None:
-    dim, actions = program.features.dim, program.lead.shape[2]
-    off_support = program.detours[block].any(axis=2).sum(axis=1)
-    entries = int(((off_support + dim) ** 2).sum() + program.live[block].sum() * actions * dim)
+    entries = int(program.live[block].sum()) * program.lead.shape[2] * program.features.dim
     if entries > MAX_ENTRIES:
         raise InputError(
-            f"stages {block.start} to {block.stop - 1} have up to {off_support.max():,} reachable states off the "
-            f"target's support and must be solved together, which takes {entries:,} numbers; "
-            f"the limit is {MAX_ENTRIES:,}"
+            f"stages {block.start} to {block.stop - 1} are linked by states off the target's support, and their "
+            f"reachable pairs have {entries:,} feature entries; the limit is {MAX_ENTRIES:,}"
         )
 
 
@@ -118,23 +115,21 @@ class _System:
 
     def factor(self, weights: Vector, curvature: np.ndarray) -> Callable[[Vector], Vector]:
         parts = [link.parts(weights[rows]) for link, rows in zip(self.links, self.rows, strict=True)]
-        factors: list[np.ndarray] = []
+        factors: list[_Factor] = []
         couplings = []
         for i, (link, (on_q, detours, low, high)) in enumerate(zip(self.links, parts, strict=True)):
             information = _gram(link.phi, on_q)
             dim = len(information)
             coupling = np.zeros((0, dim))
             if link.states:
-                pull = (detours[:, None] @ link.phi[link.judged :].reshape(link.states, link.each, dim))[:, 0]
-                coupling = blas.dtrsm(1.0, factors[-1][-link.states :, -link.states :], pull, lower=True)
+                pull = detours[:, None] @ link.phi[link.judged :].reshape(link.states, link.each, dim)
+                coupling = factors[-1].whiten(pull[:, 0])
                 information -= coupling.T @ coupling
-            block = link.spread.T @ (information @ link.spread)
-            block[: link.free, : link.free] += _gram(link.effect, low + high)
+            on_z = _gram(link.effect, low + high)
             if len(curvature):
-                block[: link.free, : link.free] += curvature[i, : link.free, : link.free]
-            if i + 1 < len(parts):
-                np.einsum("ii->i", block)[link.free :] += parts[i + 1][1].sum(axis=1)
-            factors.append(_cholesky(block))
+                on_z += curvature[i, : link.free, : link.free]
+            on_values = parts[i + 1][1].sum(axis=1) if i + 1 < len(parts) else np.zeros(0)
+            factors.append(_Factor(link.spread, information, on_z, on_values))
             couplings.append(coupling)
         border = self.adjoint(weights * self.on_margin)
         through = self._substitute(factors, couplings, border)
@@ -149,29 +144,73 @@ class _System:
 
         return solve
 
-    def _substitute(self, factors: list[np.ndarray], couplings: list[np.ndarray], b: Vector) -> Vector:
+    def _substitute(self, factors: list["_Factor"], couplings: list[np.ndarray], b: Vector) -> Vector:
         """Solves for everything but the margin, which is left at 0."""
         forward, carried = [], np.zeros(0)
         for link, factor, coupling in zip(self.links, factors, couplings, strict=True):
-            forward.append(_triangular(factor, b[link.own] + carried @ coupling @ link.spread, False))
+            forward.append(factor.forward(b[link.own] + carried @ coupling @ link.spread))
             carried = forward[-1][link.free :]
         x, carried = np.zeros(len(b)), np.zeros(0)
         for link, factor, coupling, own in reversed(
             list(zip(self.links, factors, couplings, forward, strict=True))
         ):
             own[link.free :] += carried
-            x[link.own] = own = _triangular(factor, own, True)
+            x[link.own] = own = factor.backward(own)
             carried = coupling @ (link.spread @ own)
         return x
+
+
+class _Factor:
+    """L with L·Lᵀ = spreadᵀ·information·spread + diag(on_z, on_values).
+
+    However many ΔV there are, the first term sees only d combinations of them. They are scaled and rotated
+    so that those come first, and on all the others L is the identity.
+    """
+
+    def __init__(
+        self, spread: np.ndarray, information: np.ndarray, on_z: np.ndarray, on_values: Vector
+    ) -> None:
+        self.free, self.scale = len(on_z), on_values[:, None] ** -0.5
+        seen = min(len(on_values), len(spread))
+        self.size = self.free + seen
+        if seen:
+            reflectors, self.blocks, _ = lapack.dgeqrt(min(seen, 16), spread[:, self.free :].T * self.scale)
+            self.reflectors = reflectors[:, :seen]
+            spread = np.hstack([spread[:, : self.free], np.triu(reflectors[:seen]).T])
+        block = spread.T @ (information @ spread)
+        block[: self.free, : self.free] += on_z
+        np.einsum("ii->i", block)[self.free :] += 1
+        self.lower = _cholesky(block)
+
+    def whiten(self, columns: np.ndarray) -> np.ndarray:
+        """The ΔV rows of L⁻¹·columns, for columns that are 0 on z."""
+        turned, seen = self._turn(columns * self.scale, "T"), self.size - self.free
+        turned[:seen] = blas.dtrsm(1.0, self.lower[self.free :, self.free :], turned[:seen], lower=True)
+        return turned
+
+    def forward(self, b: Vector) -> Vector:
+        """L⁻¹·b, in place."""
+        b[self.free :, None] = self._turn(b[self.free :, None] * self.scale, "T")
+        if self.size:
+            b[: self.size] = blas.dtrsv(self.lower, b[: self.size], lower=True)
+        return b
+
+    def backward(self, b: Vector) -> Vector:
+        """L⁻ᵀ·b, in place."""
+        if self.size:
+            b[: self.size] = blas.dtrsv(self.lower, b[: self.size], lower=True, trans=True)
+        b[self.free :, None] = self._turn(b[self.free :, None], "N") * self.scale
+        return b
+
+    def _turn(self, columns: np.ndarray, transpose: str) -> np.ndarray:
+        if not len(columns):
+            return columns
+        return lapack.dgemqrt(self.reflectors, self.blocks, columns, trans=transpose)[0]
 
 
 def _gram(rows: np.ndarray, weights: Vector) -> np.ndarray:
     scaled = rows * np.sqrt(weights)[:, None]
     return scaled.T @ scaled
-
-
-def _triangular(factor: np.ndarray, b: Vector, transposed: bool) -> Vector:
-    return blas.dtrsv(factor, b, lower=True, trans=transposed) if len(b) else b
 
 
 def _cholesky(block: np.ndarray) -> np.ndarray:

@@ -9,10 +9,6 @@ from jaxtyping import Bool, Float, Int
 from scipy import linalg
 
 from attackers.programs.program import Program
-from envs.errors import InputError
-
-MAX_DIM = 2048
-"""Of features that are not one-hot."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +67,6 @@ def split(rows: Float[np.ndarray, "row dim"], negligible: float) -> tuple[np.nda
 
 
 def freedoms(program: Program, stages: Sequence[int]) -> list[Freedom]:
-    if program.features.dim > MAX_DIM:
-        raise InputError(
-            f"d is {program.features.dim:,}, and the limit is {MAX_DIM:,} unless the features are one-hot"
-        )
     known: dict[tuple, Directions] = {}
     result = []
     for h in stages:

@@ -7,7 +7,21 @@ import numpy as np
 from attackers.programs import chain, one_hot, stages
 from attackers.programs.freedom import freedoms
 from attackers.programs.program import Program, Solution, SolverError
+from envs.errors import InputError
 from envs.features import OneHotFeatures
+
+
+MAX_DIM = 2048
+"""Of features that are not one-hot."""
+
+
+def check_size(program: Program) -> None:
+    is_one_hot, dim = isinstance(program.features, OneHotFeatures), program.features.dim
+    if dim > MAX_DIM and not is_one_hot:
+        raise InputError(f"d is {dim:,}, and the limit is {MAX_DIM:,} unless the features are one-hot")
+    for block in program.blocks():
+        if len(block) > 1:
+            (one_hot.check_size if is_one_hot else chain.check_size)(program, block)
 
 
 def max_margin(program: Program) -> Solution:
@@ -15,6 +29,7 @@ def max_margin(program: Program) -> Solution:
 
     The ties must be feasible.
     """
+    check_size(program)
     try:
         return structured(program)
     except SolverError:
@@ -38,8 +53,6 @@ def structured(program: Program) -> Solution:
     if isinstance(program.features, OneHotFeatures):
         one_hot.solve(program, single, linked, solution)
     else:
-        for block in linked:
-            chain.check_size(program, block)
         for first in range(0, len(single), stages.BATCH):
             batch = single[first : first + stages.BATCH]
             solution.change[batch], solution.margins[batch] = stages.solve(

@@ -16,7 +16,7 @@ from attackers.programs.program import PairMask, PairTable, Program, Solution, S
 from envs.errors import InputError
 from envs.features import OneHotFeatures
 
-MAX_ENTRIES = 5_000_000
+MAX_ENTRIES = 2_000_000
 """Nonzero coefficients in the program of linked stages under a norm bound."""
 
 
@@ -25,6 +25,24 @@ class _Limits(NamedTuple):
 
     low: Weights
     high: Weights
+
+
+def check_size(program: Program, block: range) -> None:
+    if program.radius is None:
+        return
+    entries = sum(
+        int(
+            program.features.total(h, program.rows[h])
+            @ (2 + np.count_nonzero(program.into_detours(h), axis=1))
+        )
+        for h in block
+    )
+    if entries > MAX_ENTRIES:
+        raise InputError(
+            f"stages {block.start} to {block.stop - 1} are linked by states off the target's support, and under "
+            f"the norm bound their program has {entries:,} coefficients; the limit is {MAX_ENTRIES:,}. "
+            "The range and step bounds have no such limit"
+        )
 
 
 def solve(program: Program, single: list[int], linked: Sequence[range], solution: Solution) -> None:
@@ -146,12 +164,6 @@ def _jointly(program: Program, block: range, limits: _Limits) -> Weights:
     )
     on_margin = sparse.csr_array(program.rivals[block][rows][:, None].astype(float))
     on_q = sparse.hstack([phi[:, np.flatnonzero(free)], phi @ onward - owner, on_margin], format="csr")
-    if on_q.nnz > MAX_ENTRIES:
-        raise InputError(
-            f"stages {block.start} to {block.stop - 1} are linked by states off the target's support, and under "
-            f"the norm bound their program has {on_q.nnz:,} coefficients; the limit is {MAX_ENTRIES:,}. "
-            "The range and step bounds have no such limit"
-        )
 
     count, sizes = int(free.sum()), free.sum(axis=1)
     pick = sparse.eye_array(count, on_q.shape[1], format="csr")

@@ -19,6 +19,7 @@ Weights = Float[np.ndarray, "stage dim"]
 ROUNDED = 3e-5
 """A component of φ below this share of the longest φ is taken for rounding in the user's file."""
 EXACT = 1e-7
+MAX_LIMIT = 1e12
 
 
 class SolverError(RuntimeError):
@@ -101,8 +102,8 @@ def check_threat(threat: Threat) -> None:
     if threat.bound == "range" and threat.limit is not None:
         raise InputError("the range bound is always [0, 1] and takes no limit")
     for name, value in (("limit", threat.limit), ("step budget", threat.step_budget)):
-        if value is not None and not 0 <= value < np.inf:
-            raise InputError(f"the {name} must be a finite number of at least 0, not {value:g}")
+        if value is not None and not 0 <= value <= MAX_LIMIT:
+            raise InputError(f"the {name} must be a number from 0 to {MAX_LIMIT:g}, not {value:g}")
 
 
 def radius_of(threat: Threat, dim: int) -> float | None:

@@ -57,7 +57,7 @@ def scales(leads: np.ndarray, reaches: Sequence[float]) -> tuple[float, float]:
     """The `size` and `unit` to solve with."""
     lead = float(np.abs(leads).max())
     size = max(lead, *reaches) or 1.0
-    return size, max(lead, 1e-2 * size)
+    return size, max(lead, 1e-4 * size)
 
 
 class _Stage:
