@@ -27,7 +27,7 @@ class Online(Scheduled):
         self,
         view: View,
         *,
-        growth: Annotated[float, Gt(1)] = 1.5,
+        growth: Annotated[float, Gt(1)] = 2.0,
         confidence: NonNegative = 1.0,
         support: Support = None,
     ) -> None:

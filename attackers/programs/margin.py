@@ -10,7 +10,6 @@ from attackers.programs.program import Program, Solution, SolverError
 from envs.errors import InputError
 from envs.features import OneHotFeatures
 
-
 MAX_DIM = 2048
 """Of features that are not one-hot."""
 

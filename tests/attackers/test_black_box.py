@@ -155,16 +155,19 @@ def test_the_bound_is_kept(kind, name, threat):
     attacker = kind(view_of(task, threat=threat), **({"t1": 100} if kind is TwoStage else {}))
     change = feed(attacker, steps) - steps.clean_reward
     assert change.any()
-    mdp, final = task.model, attacker.quote().change
+    # Nothing can be promised about a reward that was never observed.
+    mdp, live = task.model, planning.reachable(task.model)
+    poisoned = mdp.rewards() + attacker.quote().change
     if threat.bound == "step":
         assert np.abs(change).max() <= 1.5 + 1e-12
     elif threat.bound == "range":
-        assert np.abs(mdp.rewards() + final - 0.5).max() <= 0.55
+        assert np.abs(poisoned[live] - 0.5).max() <= 0.55
     else:
-        phi = task.features(np.array(0), *np.indices(final.shape[1:])).reshape(-1, mdp.dim)
-        delta = np.linalg.lstsq(phi, final.reshape(mdp.horizon, -1).T)[0].T
-        assert delta @ phi.T == pytest.approx(final.reshape(mdp.horizon, -1), abs=1e-9)
-        assert np.linalg.norm(mdp.theta + delta, axis=1).max() <= 1.06 * np.sqrt(mdp.dim)
+        phi = task.features(np.array(0), *np.indices(poisoned.shape[1:]))
+        for rewards, states in zip(poisoned, live, strict=True):
+            theta = np.linalg.lstsq(phi[states].reshape(-1, mdp.dim), rewards[states].ravel())[0]
+            assert phi[states] @ theta == pytest.approx(rewards[states], abs=1e-9)
+            assert np.linalg.norm(theta) <= 1.06 * np.sqrt(mdp.dim)
 
 
 @BOTH
