@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import product
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from envs.adversarial.schedule import Schedule
 from envs.adversarial.unrolled import ByCondition, ByRegime, Costs, Unrolled
@@ -36,6 +36,7 @@ class Hindsight:
         self._problem = problem = by_condition if tighter else smaller
         self._states = [problem.states(h) for h in range(schedule.horizon)]
         self._flows = [problem.flow(h) for h in range(schedule.horizon - 1)]
+        self._pushes = [flow.T for flow in self._flows]
         self._supply = schedule.initial[problem.starts]
         self._rewind()
 
@@ -109,8 +110,8 @@ class Hindsight:
         policy = np.full((horizon, states, actions), 1 / actions)
         for _ in range(ROUNDS):
             before, masses, value = policy.copy(), [self._supply], np.zeros(0)
-            for h, flow in enumerate(self._flows):
-                masses.append(flow.T @ (masses[h][:, None] * policy[h, self._states[h]]).ravel())
+            for h, push in enumerate(self._pushes):
+                masses.append(push @ (masses[h][:, None] * policy[h, self._states[h]]).ravel())
             for h in reversed(range(horizon)):
                 q = costs[h] + ((self._flows[h] @ value).reshape(-1, actions) if h < horizon - 1 else 0)
                 totals = [np.bincount(self._states[h], masses[h] * column, states) for column in q.T]

@@ -15,6 +15,9 @@ from envs.adversarial.schedule import Schedule
 
 Costs = list[Float[np.ndarray, "node action"]]
 
+DENSE = 1024
+"""Up to this many entries, a dense product beats the overhead of a sparse one."""
+
 
 class Unrolled(ABC):
     def __init__(self, schedule: Schedule) -> None:
@@ -27,7 +30,7 @@ class Unrolled(ABC):
     def states(self, stage: int) -> Int[np.ndarray, "node"]:
         return np.arange(self.nodes[stage]) % self.schedule.states if stage else self.starts
 
-    def flow(self, stage: int) -> sparse.csr_array:
+    def flow(self, stage: int) -> sparse.csr_array | np.ndarray:
         """The weight of each node of the next stage in each choice of this one."""
         weights, families = self._edges(stage)
         rows, states = self.nodes[stage] * self.schedule.actions, self.schedule.states
@@ -38,7 +41,7 @@ class Unrolled(ABC):
             shape=(rows, self.nodes[stage + 1]),
         )
         matrix.eliminate_zeros()
-        return matrix
+        return matrix.toarray() if rows * self.nodes[stage + 1] <= DENSE else matrix
 
     @abstractmethod
     def costs(self, counts: Float[np.ndarray, "regime"]) -> Costs:

@@ -177,6 +177,10 @@ class ComLearner(Victim):
             quote = poison.quote()
             if quote is not None and quote.episodes > 0:
                 stop, change = min(size, start + quote.episodes), np.require(quote.change, float, "CW")
+                if change.shape != self.scratch.q.shape:
+                    raise RunError(
+                        f"the attacker quoted shape {change.shape} instead of {self.scratch.q.shape}"
+                    )
             else:
                 stop, change = start + 1, NO_CHANGE
             end = self._advance(batch, start, stop, row, change, unlearned)

@@ -136,7 +136,7 @@ def advance(
     return row
 
 
-@register_jitable(_nrt=False)
+@register_jitable
 def polytope_of(team: Team, learned: Learned, member: int) -> Polytope:
     low, high = learned.low[member], learned.high[member]
     return Polytope(team.layers[member], team.starts, team.supply, team.plans, low, high)

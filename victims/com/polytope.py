@@ -13,8 +13,11 @@ from numba import njit
 
 from envs.adversarial.graph import ADVERSARIAL, Layer
 
-kernel = njit(cache=True, error_model="numpy", _nrt=False)
-"""Compiles a function that allocates nothing. Counting references would double the time on small graphs."""
+kernel = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False)
+"""Compiles without reference counting, so the function may neither allocate nor return an array.
+
+Numba's cache misses edits to a callee in another file. After one, delete this folder's `__pycache__`.
+"""
 
 LAYER = np.dtype([(name, np.int64) for name in (*Layer._fields, "node", "choice", "variable")])
 """A `Layer`, and the numbers of its first node, choice and variable."""
