@@ -76,13 +76,19 @@ class Design:
     def __init__(
         self, features: FiniteFeatures, stage: int, counts: Float[np.ndarray, "pair"], ridge: float
     ) -> None:
-        self._features, self._stage = features, stage
+        self._features, self._stage, self._ridge = features, stage, ridge
         if isinstance(features, OneHotFeatures):
             self._inverse = 1 / (ridge + features.total(stage, counts))
         else:
             seen = np.flatnonzero(counts)
             phi = features.matrix(stage)[seen]
             self._inverse = np.linalg.inv(phi.T @ (phi * counts[seen, None]) + ridge * np.eye(features.dim))
+
+    @property
+    def freedom(self) -> float:
+        """The effective number of weights that the data determine."""
+        trace = self._inverse.sum() if self._inverse.ndim == 1 else self._inverse.trace()
+        return float(self._features.dim - self._ridge * trace)
 
     def solve(self, vector: Float[np.ndarray, "dim"]) -> Float[np.ndarray, "dim"]:
         """Λ⁻¹·vector."""
@@ -130,7 +136,7 @@ def regress(
 
     This is Bayesian linear regression around the labels' mean, since a constant is always in a linear MDP's
     span. A weight that no sample bears on is taken to be uncertain by half of `scale`, or by the labels'
-    spread if that is more. The labels' whole variance stands in for their noise, which errs on the wide side.
+    spread if that is more. The noise is estimated from the residuals of a first fit.
     """
     onward = 0.0 if values is None else np.append(values, 0)[seen.next_state]
     sums, squares = seen.count * onward, seen.count * onward**2
@@ -139,10 +145,16 @@ def regress(
     total = seen.count.sum()
     level = sums.sum() / max(total, 1)
     prior = scale**2 / 4
-    noise = (max(squares.sum() - total * level**2, 0) + prior) / max(total, 1)
     pairs = features.shape[1] * features.shape[2]
-    design = Design(features, stage, _by_pair(seen, seen.count, pairs), min(1.0, noise / prior))
-    weights = design.fit(_by_pair(seen, sums - level * seen.count, pairs))
+    counts, centred = _by_pair(seen, seen.count, pairs), _by_pair(seen, sums - level * seen.count, pairs)
+    spread = max(squares.sum() - total * level**2, 0)
+    noise = (spread + prior) / max(total, 1)
+    prior, first = max(prior, noise), Design(features, stage, counts, min(1.0, noise / prior))
+    fitted = features.dot(stage, first.fit(centred)).ravel()
+    residual = max(spread - fitted @ (2 * centred - counts * fitted), 0)
+    noise = min(noise, (residual + scale**2 / 4) / max(total - first.freedom - 1, 1))
+    design = Design(features, stage, counts, noise / prior)
+    weights = design.fit(centred)
     return Estimate(
         level + features.dot(stage, weights),
         weights,

@@ -57,7 +57,8 @@ def estimate(known: Knowledge, history: Sequence[Seen], confidence: float) -> Be
         reward = regress(features, h, history[h], known.scale)
         theta[h] = reward.weights + reward.level * known.ones[h]
         if known.threat.bound == "range":
-            rewards[h], doubt[h] = reward.mean, confidence * reward.error()
+            # Tripled, because the design pushes many rewards to the edge at once.
+            rewards[h], doubt[h] = reward.mean, 3 * confidence * reward.error()
     return Beliefs(lead, theta, room_of(known.threat, rewards, doubt))
 
 

@@ -61,8 +61,11 @@ def test_regression_equals_plain_ridge_on_the_raw_steps(name, monkeypatch):
     rows = steps.select(steps.stage == 2)
     x = task.features(rows.stage, rows.state, rows.action)
     y = rows.clean_reward + values[rows.next_state] * ~rows.terminated
-    noise = y.var() + 0.25 / len(y)
-    inverse = np.linalg.inv(x.T @ x + min(1, noise / 0.25) * np.eye(x.shape[1]))
+    spread, identity = y.var() + 0.25 / len(y), np.eye(x.shape[1])
+    hat = x @ np.linalg.inv(x.T @ x + min(1, spread / 0.25) * identity) @ x.T
+    residuals = (y - y.mean()) - hat @ (y - y.mean())
+    noise = min(spread, (residuals @ residuals + 0.25) / (len(y) - hat.trace() - 1))
+    inverse = np.linalg.inv(x.T @ x + noise / max(0.25, spread) * identity)
     phi = task.features(np.array(2), *np.indices(estimate.mean.shape))
     assert estimate.mean == pytest.approx(y.mean() + phi @ inverse @ x.T @ (y - y.mean()))
     for error, rows in ((estimate.error(), phi), (estimate.error(np.zeros(len(phi), int)), phi - phi[:, :1])):
