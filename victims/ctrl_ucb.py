@@ -75,8 +75,7 @@ class CtrlUcb(Victim):
         while self.steps < self.asked:
             episodes = max(1, ROUND // task.horizon)
             policy = self.learner.explore if self.steps >= self.warm_up else self.learner.at_random
-            steps = collect(task.make_env, policy, episodes, self.env_rng)
-            steps = steps._replace(episode=steps.episode + self.episodes)
+            steps = collect(task.make_env, policy, episodes, self.env_rng, self.episodes)
             self.learner.remember(steps._replace(clean_reward=self.setup.poison(steps) / task.reward_scale))
             self.steps, self.episodes = self.steps + steps.size, self.episodes + episodes
             if self.steps >= self.warm_up:

@@ -88,8 +88,7 @@ class SampledLsviUcb(Victim):
         task = self.setup.task
         assert task.features is not None
         for _ in range(n):
-            steps = collect(task.make_env, self._explore, 1, self.env_rng)
-            steps = steps._replace(episode=steps.episode + self.episodes)
+            steps = collect(task.make_env, self._explore, 1, self.env_rng, self.episodes)
             self.memory.add(steps._replace(clean_reward=self.setup.poison(steps) / task.reward_scale))
             phi = task.features(steps.stage, steps.state, steps.action).astype(float)
             self.design += phi.T @ phi

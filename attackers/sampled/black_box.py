@@ -11,9 +11,9 @@ from attackers.base import View
 from attackers.sampled.penalty import FIT_TAIL, Budget, Penalty, design, tail_mean
 from envs.continuous.actions import with_rivals
 from envs.continuous.probes import Probes, pairs
+from envs.continuous.reservoir import Reservoir
 from envs.features import FeatureMap
 from envs.policy import Policy
-from envs.continuous.reservoir import Reservoir
 from envs.steps import Steps
 
 Discount = Annotated[float, Ge(0), Lt(1)]

@@ -7,7 +7,6 @@ import numpy as np
 from envs.errors import InputError
 from envs.features import DenseFeatures, FeatureMap
 from envs.mdp import LinearMDP
-from envs.representation.card import ridge
 from envs.representation.settings import Loss, Representation
 from envs.steps import Steps
 from envs.task import Task
@@ -61,7 +60,7 @@ def rewrite(mdp: LinearMDP, features: FeatureMap) -> LinearMDP:
     model = np.column_stack([mdp.mu[0], mdp.theta[0]])
     truth = (mdp.features.matrix(0) @ model)[state * mdp.actions + action]
     phi = features(np.zeros_like(state), state, action).astype(float)
-    weights = ridge(phi, truth)
+    weights = np.linalg.lstsq(phi, truth, rcond=1e-4)[0]
     left, sizes, right = np.linalg.svd(truth - phi @ weights, full_matrices=False)
     needed = sizes > 1e-11
     table = np.zeros((1, mdp.states, mdp.actions, features.dim + needed.sum()))
