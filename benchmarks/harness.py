@@ -3,10 +3,12 @@
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 PEERS = Path(__file__).resolve().parent.parent / ".bench"
 
@@ -41,11 +43,31 @@ def median_cpu(work: Callable[[], object], repeats: int = 3, warm_up: bool = Tru
     return statistics.median(times)
 
 
-def peer_python(name: str, *requirements: str) -> Path:
+def run_seconds(repeats: int, **settings: Any) -> float:
+    """Of a whole `testbed.run` in a warm process, with no task or certificate left over from the last one."""
+    import testbed
+    from testbed import certifying
+    from testbed.settings import tasks
+
+    def run(**changes: Any) -> None:
+        tasks._cached.cache_clear()
+        certifying.certificate_of_run.cache_clear()
+        with tempfile.TemporaryDirectory() as folder:
+            testbed.run(settings, changes, out=folder, show_progress=False)
+
+    run(episodes=20)
+    return median_cpu(run, repeats, warm_up=False)
+
+
+def peer_python(name: str, *requirements: str, without_dependencies: tuple[str, ...] = ()) -> Path:
     """The interpreter of a virtual environment that holds these requirements, built on first use."""
     python, stamp = PEERS / name / "bin" / "python", PEERS / name / "installed"
-    if not stamp.exists() or stamp.read_text() != repr(requirements):
+    wanted = repr(requirements + without_dependencies)
+    if not stamp.exists() or stamp.read_text() != wanted:
+        install = [python, "-m", "pip", "install", "--quiet", "--no-compile"]
         subprocess.run([sys.executable, "-m", "venv", "--clear", PEERS / name], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-compile", *requirements], check=True)
-        stamp.write_text(repr(requirements))
+        subprocess.run([*install, *requirements], check=True)
+        if without_dependencies:
+            subprocess.run([*install, "--no-deps", *without_dependencies], check=True)
+        stamp.write_text(wanted)
     return python

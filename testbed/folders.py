@@ -103,7 +103,7 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 def write_json(path: Path, content: Mapping[str, Any], indent: int | None = 2) -> None:
-    text = json.dumps({"format": FORMAT, **content}, indent=indent, allow_nan=False, ensure_ascii=False)
+    text = json.dumps({"format": FORMAT, **content}, indent=indent, ensure_ascii=False)
     write_whole(path, f"{text}\n".encode())
 
 

@@ -80,7 +80,7 @@ class RobustLsviUcb(_Lsvi):
         self,
         setup: Setup,
         *,
-        alpha: Positive = 0.1,
+        alpha: Positive = 0.2,
         bonus: NonNegative | None = None,
         cap: Positive | None = None,
         ridge: Positive | None = None,

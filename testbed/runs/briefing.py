@@ -1,5 +1,6 @@
 """Builds a run's attacker from only what its threat model allows."""
 
+import time
 from copy import deepcopy
 from typing import NamedTuple
 
@@ -33,17 +34,19 @@ class Briefing(NamedTuple):
     """With the parts that take training to make."""
     certificate: Certificate | None
     ledger: Ledger
+    began: float
+    """This process's CPU clock when work on the run began."""
 
 
 def brief(plan: Plan) -> Briefing:
-    config = plan.config
+    config, began = plan.config, time.process_time()
     task = completed(plan.task, needs_of(plan.attacker) | needs_of(plan.victim))
     with blame(task.name):
         certificate = certificate_of_run(task, config.threat) if config.certify else None
     with blame(f"attacker {config.attacker.name}"):
         attacker = plan.attacker(view_of(plan, task, certificate), **config.attacker.options)
     ledger = Ledger(attacker, config.attacker.name, task, config.budget, plan.victim.reward_range)
-    return Briefing(task, certificate, ledger)
+    return Briefing(task, certificate, ledger, began)
 
 
 def view_of(plan: Plan, task: Task, certificate: Certificate | None) -> View:

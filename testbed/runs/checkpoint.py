@@ -20,6 +20,7 @@ class Checkpoint(NamedTuple):
     episodes: int
     """Of those rows, the episodes that finished."""
     seconds: float
+    cpu_seconds: float
 
 
 def save(folder: Path, checkpoint: Checkpoint, inputs: dict[str, str]) -> None:

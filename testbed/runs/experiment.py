@@ -47,6 +47,7 @@ class Experiment(ExitStack):
         if self.certificate is not None and self.task.model is not None and saved is None:
             context.write_certificate(folder, self.certificate)
         self.episodes, self.seconds = (saved.episodes, saved.seconds) if saved else (0, 0.0)
+        self._cpu_zero = briefing.began - (saved.cpu_seconds if saved else 0)
         self._logs = Logs(folder, self.task, hparams, *((saved.lengths, saved.rows) if saved else (None, 0)))
         with ExitStack() as undo:
             undo.callback(self.close)
@@ -147,7 +148,13 @@ class Experiment(ExitStack):
         start = time.monotonic()
         lengths = self._logs.lengths()
         state = checkpoint.Checkpoint(
-            self.victim.state(), self._ledger.dumps(), lengths, self._logs.rows, self.episodes, self.seconds
+            self.victim.state(),
+            self._ledger.dumps(),
+            lengths,
+            self._logs.rows,
+            self.episodes,
+            self.seconds,
+            time.process_time() - self._cpu_zero,
         )
         checkpoint.save(self.folder, state, self._inputs)
         self._flushed = self._saved = time.monotonic()
@@ -178,6 +185,7 @@ class Experiment(ExitStack):
             **{f"attack_{key}": value for key, value in statement.status.items()},
             "stopped_early": not self.done,
             "seconds": self.seconds,
+            "cpu_seconds": time.process_time() - self._cpu_zero,
         }
         result = {key: _json_value(value) for key, value in result.items()} | {"versions": folders.versions()}
         final = {f"result/{key}": result[key] for key in HPARAMS_METRICS if result[key] is not None}

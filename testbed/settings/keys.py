@@ -32,7 +32,7 @@ def from_words(words: Iterable[str]) -> dict[str, Any]:
 def plain(value: Any, base: Path | None = None) -> Any:
     """Plain data in place of Python's own objects, with file names made absolute against `base`."""
     if isinstance(value, Mapping):
-        return {key: plain(item, base) for key, item in value.items()}
+        return {str(key): plain(item, base) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [plain(item, base) for item in value]
     if isinstance(value, np.ndarray | np.generic):

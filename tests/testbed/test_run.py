@@ -162,7 +162,7 @@ def test_only_a_white_box_attacker_can_reach_the_model(env, attacker):
             views.append(view)
             super().__init__(view, **options)
 
-    task, certificate, ledger = brief(dataclasses.replace(plan, attacker=Spy))
+    task, certificate, ledger, _ = brief(dataclasses.replace(plan, attacker=Spy))
     secrets = [task.model.mu, task.model.theta, task.model.rewards(), task.model.initial, certificate.theta]
 
     def is_secret(item):

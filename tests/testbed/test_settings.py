@@ -84,7 +84,10 @@ def test_another_component_drops_the_first_ones_options():
     assert keys.merge(first, {"victim": "lsvi-ucb"})["victim"]["bonus"] == 1
 
 
-GRID = "run: {env: linear-attackable, attacker: white-box}\ngrid: {victim: [lsvi-ucb, robust-lsvi-ucb], budget.step: [1, 2]}\n"
+GRID = """
+run: {env: linear-attackable, attacker: white-box}
+grid: {victim: [lsvi-ucb, robust-lsvi-ucb], budget.step: [1, 2]}
+"""
 
 
 def test_an_option_for_one_victim_alone():

@@ -140,7 +140,7 @@ def test_an_interrupted_sweep_resumes_to_the_same_results(tmp_path):
             )
             process.send_signal(sent)
         assert process.returncode == status
-        finished = {path: path.stat().st_mtime_ns for path in out.glob("*/result.json")}
+        finished.update({path: path.stat().st_mtime_ns for path in out.glob("*/result.json")})
     assert len(finished) < 6
     assert command("sweep", "--resume", "--out", out, "--no-report").returncode == 0
     assert finished == {path: path.stat().st_mtime_ns for path in finished}
