@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from attackers.base import Threat
+from attackers.programs.budget import least_limit
 from attackers.programs.certificate import FiniteCertificate
 from attackers.programs.margin import check_size, max_margin
 from attackers.programs.policies import candidates
@@ -24,7 +25,6 @@ from attackers.programs.program import (
     step_cap,
     table_of,
 )
-from attackers.programs.roots import first_root
 from envs import planning
 from envs.errors import InputError
 from envs.features import DenseFeatures
@@ -36,7 +36,6 @@ TOLERANCE = 5e-6
 """A margin within this share of the largest clean reward counts as 0. Six-digit inputs are that inexact."""
 AGREEMENT = 1e-4
 """How closely, relative to the rewards, a solution must check out under backward induction."""
-CRITICAL_MARGIN = 1e-6
 
 
 class _Attack(NamedTuple):
@@ -155,27 +154,13 @@ class _Instance:
         return best
 
     def critical_budget(self) -> float | None:
-        """The least step limit that reaches `CRITICAL_MARGIN`, if a margin beyond rounding can be had at all."""
+        """The least over the target set's policies."""
+        threat = Threat("step", 0.0, self.margin)
         budgets = [
-            self._critical_budget(policy, support)
+            least_limit(self.program(policy, support, threat), self.scale, TOLERANCE * self.scale)
             for policy, support in zip(self.policies, self.supports, strict=True)
         ]
         return min((budget for budget in budgets if budget is not None), default=None)
-
-    def _critical_budget(self, policy: Actions, support: StateMask) -> float | None:
-        def surplus(limit: float) -> float:
-            """At least 0 exactly when the rivals trail by the critical margin and no allowed action leads."""
-            program = self.program(policy, support, Threat("step", limit, self.margin))
-            lead = program.lead - CRITICAL_MARGIN * program.rivals + 1e-9 * self.scale * program.ties
-            rivals = program.rivals | program.ties
-            program = replace(program, lead=lead, rivals=rivals, ties=np.zeros_like(rivals))
-            return float(max_margin(program).margins.min())
-
-        budget = first_root(surplus, self.scale)
-        if budget is None:
-            return None
-        ample = self._attack(policy, support, Threat("step", 2 * budget + self.scale, self.margin))
-        return budget if ample.margin > TOLERANCE * self.scale else None
 
     def _leads(self, policy: Actions, support: StateMask, theta: Weights) -> PairTable:
         """V − Q by plain backward induction."""

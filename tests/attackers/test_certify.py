@@ -98,8 +98,9 @@ def test_target_sets_equal_the_plain_program(kind, threat, no_fallback):
 
 @pytest.mark.parametrize("kind", ["full", "partial", "signed", "tabular", "shared-codes"])
 def test_critical_budget_equals_the_plain_program(kind):
-    for seed in range(2):
-        task = from_arrays(instances.KINDS[kind](np.random.default_rng(seed)))
+    for seed, choices in enumerate([0, 0, 2]):
+        rng = np.random.default_rng(seed)
+        task = from_arrays(instances.with_choices(rng, instances.KINDS[kind](rng), choices))
         expected = plain_critical_budget(task.model, task.target)
         assert check(task, critical_budget=True).critical_budget == pytest.approx(expected, abs=2e-5)
 
@@ -280,8 +281,10 @@ def test_choices_off_the_support_are_not_counted_as_policies():
     ],
 )
 def test_bad_threats_are_refused(threat, rewards, message):
-    with pytest.raises(InputError, match=message):
-        check(bandit(np.eye(2), rewards), threat)
+    task = from_arrays(bandit(np.eye(2), rewards))
+    for entry in (certify, certify_module.check):
+        with pytest.raises(InputError, match=message):
+            entry(task.model, task.target, threat)
 
 
 def test_sizes_past_the_limits_are_refused(monkeypatch):
@@ -290,8 +293,10 @@ def test_sizes_past_the_limits_are_refused(monkeypatch):
         certify(task.model, replace(task.target, allowed=task.target.allowed | [True, True, False, False]))
     for module, kind in ((chain, "partial"), (one_hot, "tabular")):
         monkeypatch.setattr(module, "MAX_ENTRIES", 10)
-        with pytest.raises(InputError, match="the limit is 10"):
-            check(instances.KINDS[kind](np.random.default_rng(0)))
+        task = from_arrays(instances.KINDS[kind](np.random.default_rng(0)))
+        for entry in (certify, certify_module.check):
+            with pytest.raises(InputError, match="the limit is 10"):
+                entry(task.model, task.target, Threat())
 
 
 def give_up(*_):

@@ -1,0 +1,78 @@
+"""The critical budget. The margin is concave and piecewise linear in the step limit, so it is a root search."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from attackers.base import Threat
+from attackers.programs.margin import max_margin
+from attackers.programs.program import Program, SolverError, room_of
+
+CRITICAL_MARGIN = 1e-6
+NOISE = 2e-8
+"""Of a solved margin, relative to the rewards."""
+
+
+def least_limit(program: Program, scale: float, tolerance: float) -> float | None:
+    """The least step limit at which the rivals trail by `CRITICAL_MARGIN` and no allowed action leads.
+
+    None if there is no such limit, or if no limit makes the rivals trail by more than `tolerance`.
+    """
+    rows, nothing = program.rivals | program.ties, np.zeros_like(program.ties)
+    cleared_at = np.full(len(program.theta), np.inf)
+
+    def surplus_over(margin: float) -> Callable[[float], float]:
+        lead = program.lead - margin * program.rivals + 1e-9 * scale * program.ties
+
+        def surplus(limit: float) -> float:
+            # Stages that had margin to spare under a smaller limit need no solving.
+            rivals = rows & (cleared_at > limit)[:, None, None]
+            room = room_of(Threat("step", limit), lead)
+            margins = max_margin(replace(program, lead=lead, rivals=rivals, ties=nothing, room=room)).margins
+            cleared_at[(margins > tolerance) & (cleared_at > limit)] = limit
+            return float(margins.min())
+
+        return surplus
+
+    limit = _first_root(surplus_over(CRITICAL_MARGIN), scale)
+    if limit is None or surplus_over(tolerance)(2 * limit + scale) < -NOISE * scale:
+        return None
+    return limit
+
+
+def _first_root(concave: Callable[[float], float], scale: float) -> float | None:
+    """Where a concave, rising, piecewise-linear function on [0, ∞) first reaches 0, if it ever does.
+
+    The line through two points left of the root lies above the function beyond them, so its own root is
+    never too far, and on the last piece it is exact.
+    """
+    noise = NOISE * scale
+    left, below = 0.0, concave(0.0)
+    if below >= 0:
+        return 0.0
+    right = max(-below, 1e-3 * scale) / 4
+    while (value := concave(right)) >= -noise:
+        if right < 1e-7 * scale:
+            return right
+        right /= 4
+    for _ in range(100):
+        if value - below <= noise:
+            # Too close to tell a flat function from noise, so look much further on.
+            far = 2 * right + scale
+            if (beyond := concave(far)) < -noise and beyond - value <= 10 * noise:
+                return None
+            if beyond >= -noise:
+                return _bisect(concave, right, far, noise)
+            left, below, right, value = right, value, far, beyond
+        left, below, right = right, value, right - value * (right - left) / (value - below)
+        if (value := concave(right)) >= -noise:
+            return right if value <= 10 * noise else _bisect(concave, left, right, noise)
+    raise SolverError("the search for the critical budget did not settle")
+
+
+def _bisect(rising: Callable[[float], float], low: float, high: float, noise: float) -> float:
+    while high - low > 10 * noise + 1e-7 * high:
+        middle = (low + high) / 2
+        low, high = (low, middle) if rising(middle) >= -noise else (middle, high)
+    return high
