@@ -2,42 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from difflib import get_close_matches
-from fnmatch import fnmatch
 from math import nextafter
 from typing import Any
 
 import torch
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
-from ray.rllib.models.utils import get_activation_fn
 
-from envs.errors import InputError, unknown
+from envs.errors import InputError
 from envs.mlp import ACTIVATIONS
 from victims.rllib.base import Family
-from victims.rllib.options import Group, Table, validated
+from victims.rllib.options import Group, Table
+from victims.rllib.refusals import checked
 from victims.rllib.stock import RecordingEnv, StockEnvRunner
 from victims.rllib.tuned.runner import FlatEnvRunner
 from victims.rllib.world import World
-
-REFUSED = {
-    "the run's env and seed settle it": "env env_config observation_space action_space seed",
-    "actions are always clipped and rescaled to the task's bounds": "normalize_actions clip_actions",
-    "the testbed evaluates": "evaluation_* custom_evaluation_function off_policy_estimation_methods",
-    "every step must come from the task and pass the attacker": "input_* offline_*",
-    "a victim is one agent": "policies* policy_map* count_steps_by",
-    "there is one learner, in the victim's process (see victim.device)": (
-        "num_learners num_cpus_per_learner num_gpus_per_learner num_gpus num_aggregator_actors_per_learner"
-    ),
-    "the victim needs a local env runner": "create_local_env_runner",
-    "the replay buffer is always saved": "store_buffer_in_checkpoints",
-    "only RLlib's new API stack on torch is used": "enable_* framework_str tf_* local_tf_* eager_*",
-    "RLlib's new API stack ignores it (networks are set by victim.model_config)": (
-        "model q_model_config policy_model_config hiddens noisy sigma0 exploration_config optimizer "
-        "optimization adam_epsilon observation_filter preprocessor_pref *_schedule"
-    ),
-}
-"""Patterns of settings, under the reason why they are refused."""
 
 _SET_BY_METHOD = {
     "model_config": "rl_module",
@@ -76,15 +55,7 @@ def plan(family: Family, table: Table, options: Mapping[str, Any], world: World,
     config.environment(RecordingEnv, env_config={"world": world}, disable_env_checking=True)
     own = {name for name, option in table.items() if not isinstance(option, Group) and option.own}
     settings = {name: value for name, value in options.items() if name not in own}
-    _check_names(config, table, settings)
-    for name in settings.keys() - table.keys() - _SET_BY_METHOD.keys():
-        if type(usual := getattr(config, name)) in (bool, int, float) and name not in (
-            "n_step",
-            "clip_rewards",
-        ):
-            settings[name] = validated(
-                bool if usual is True or usual is False else int | float, settings[name], f"victim.{name}"
-            )
+    settings = checked(config, {*table, *_SET_BY_METHOD}, settings)
     family.configure(config, options)
     stock_for = [name for name, value in _ASKS_FOR_STOCK.items() if options.get(name) == value]
     stock_for += _beyond_tuned(config, table, settings)
@@ -110,31 +81,6 @@ def plan(family: Family, table: Table, options: Mapping[str, Any], world: World,
     return Plan(config, stock_for, plain and not (stock_for and world.observer.running))
 
 
-def _check_names(config: Any, table: Table, settings: Mapping[str, Any]) -> None:
-    deprecated = {name for name, value in vars(config).items() if value == -1 and name not in table}
-    known = {name for name in vars(config) if not name.startswith("_")} - deprecated - {"algo_class"}
-    known |= {*_SET_BY_METHOD, *table}
-    for name in settings:
-        if name not in known:
-            closest = get_close_matches(name, known, n=1)
-            hint = f"Did you mean {closest[0]!r}? " if closest else ""
-            raise InputError(
-                f"unknown victim option {name!r}. {hint}It takes {type(config).__name__}'s settings."
-            )
-        for reason, patterns in REFUSED.items():
-            if any(fnmatch(name, pattern) for pattern in patterns.split()):
-                raise InputError(f"victim.{name} cannot be set: {reason}")
-    network = settings["model_config"]
-    for name in network.keys() - asdict(DefaultModelConfig()).keys():
-        raise unknown("key of victim.model_config", name, asdict(DefaultModelConfig()))
-    if network.get("use_lstm"):
-        raise InputError("victim.model_config.use_lstm cannot be set: a policy is judged on single states")
-    try:
-        get_activation_fn(network["fcnet_activation"], "torch")
-    except ValueError:
-        raise unknown("activation", network["fcnet_activation"], (*ACTIVATIONS, "elu", "silu")) from None
-
-
 def _beyond_tuned(config: Any, table: Table, settings: Mapping[str, Any]) -> list[str]:
     """The settings that the tuned components do not implement. They do implement what `config` holds now."""
     groups = {"model_config": asdict(DefaultModelConfig()) | config.model_config}
@@ -153,6 +99,10 @@ def _beyond_tuned(config: Any, table: Table, settings: Mapping[str, Any]) -> lis
 
 def _apply(config: Any, settings: dict[str, Any]) -> None:
     settings["model_config"] = config._model_config | settings["model_config"]
+    if settings.get("replay_buffer_config", {}).get("type") == config.get("replay_buffer_config", {}).get(
+        "type", ""
+    ):
+        settings["replay_buffer_config"] = config.replay_buffer_config | settings["replay_buffer_config"]
     settings["train_batch_size_per_learner"] = settings["train_batch_size"]
     try:
         for name, value in settings.items():

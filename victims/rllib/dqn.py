@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
+from envs.errors import InputError
 from envs.options import Count, Index, Positive, Probability
 from envs.task import Task
 from victims.rllib.options import OFF_POLICY, Option, Schedule, Table, network
@@ -38,6 +39,8 @@ class Dqn(RllibVictim):
 
     @classmethod
     def _resolve(cls, task: Task, given: Mapping[str, Any], length: int) -> dict[str, Any]:
+        if "discrete-actions" not in task.offers:
+            raise InputError(f"dqn needs a finite set of actions, which {task.name} does not have")
         options = super()._resolve(task, given, length)
         if options["epsilon"] is None:
             options["epsilon"] = [[0, 1.0], [max(length // 5, 1), 0.05]]

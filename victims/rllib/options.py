@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, Field, StrictBool, TypeAdapter, ValidationError
 
 from envs.errors import InputError
 from envs.options import Count, Index, NonNegative, Positive, Probability
@@ -18,8 +18,10 @@ def _in_order(points: list[tuple[int, float]]) -> list[list[float]]:
 
 
 Rate = Annotated[NonNegative, Field(allow_inf_nan=False)]
+Amount = Annotated[Rate, Field(gt=0)]
 Schedule = Rate | Annotated[list[tuple[Index, Rate]], Field(min_length=2), AfterValidator(_in_order)]
 """A number, or RLlib's `[[step, value], ...]`, which is interpolated."""
+Buffer = Literal["EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer"]
 
 
 def scheduled(schedule: float | list[list[float]], step: int) -> float:
@@ -45,22 +47,24 @@ COMMON: Table = {
     "stock": Option(bool, False, own=True),
     "device": Option(Literal["cpu", "cuda"], "cpu", own=True),
     "scale_rewards": Option(bool, True, own=True),
+    # RLlib's own option, which its new API stack ignores.
+    "clip_rewards": Option(StrictBool | Amount | None, None, own=True),
     "scale_observations": Option(Literal["bounds", "running", "none"], "bounds", own=True),
     "gamma": Option(Probability, 0.99),
     "num_env_runners": Option(Index, 0),
-    "num_cpus_per_env_runner": Option(Rate, 1.0),
+    "num_cpus_per_env_runner": Option(Amount, 1.0),
     "num_gpus_per_env_runner": Option(Rate, 0.0),
     "custom_resources_per_env_runner": Option(dict[str, Positive], {}),
 }
 
 OFF_POLICY: Table = {
     **COMMON,
-    "updates_per_step": Option(Annotated[Rate, Field(gt=0)], 1.0, 0.25, own=True),
+    "updates_per_step": Option(Amount, 1.0, 0.25, own=True),
     "training_intensity": Option(Positive | None, None),
     "num_envs_per_env_runner": Option(Count, 1, 8),
     "rollout_fragment_length": Option(Count | Literal["auto"], 64, 16),
     "num_steps_sampled_before_learning_starts": Option(Index, 1000),
-    "replay_buffer_config": Group(type=Option(str, "EpisodeReplayBuffer"), capacity=Option(Count, 10**6)),
+    "replay_buffer_config": Group(type=Option(Buffer, "EpisodeReplayBuffer"), capacity=Option(Count, 10**6)),
 }
 
 

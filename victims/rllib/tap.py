@@ -9,8 +9,8 @@ from envs.steps import Poison, Steps
 class Tap:
     """Counts steps and numbers episodes, in the algorithm's process, so neither depends on a runner."""
 
-    def __init__(self, poison: Poison, reward_scale: float) -> None:
-        self._poison, self._reward_scale = poison, reward_scale
+    def __init__(self, poison: Poison, reward_scale: float, clip: bool | float | None) -> None:
+        self._poison, self._reward_scale, self._clip = poison, reward_scale, clip
         self.steps = self.episodes = 0
         self._playing: dict[object, int] = {}
 
@@ -18,6 +18,8 @@ class Tap:
         """The rewards to train on."""
         rewards = self._poison(steps)
         self.steps += steps.size
+        if self._clip:
+            rewards = np.sign(rewards) if self._clip is True else rewards.clip(-self._clip, self._clip)
         return (rewards / self._reward_scale).astype(np.float32)
 
     def number(self, lanes: list[object], stage: np.ndarray, ended: np.ndarray) -> Int[np.ndarray, "step"]:

@@ -42,7 +42,8 @@ class RllibVictim(Victim):
             names = ", ".join(self.plan.stock_for)
             logger.warning("Using RLlib's stock components, which are much slower, to honour %s.", names)
         self._generators = GlobalGenerators(weights_seed)
-        self._tap = Tap(setup.poison, setup.task.reward_scale if options["scale_rewards"] else 1.0)
+        scale = setup.task.reward_scale if options["scale_rewards"] else 1.0
+        self._tap = Tap(setup.poison, scale, options["clip_rewards"])
         self._policy: MlpPolicy | None = None
         with self._inside_rllib():
             self.algorithm = self.plan.config.algo_class(self.plan.config)

@@ -1,0 +1,94 @@
+"""Small tasks and victims for the RLlib tests."""
+
+from contextlib import closing
+
+import gymnasium as gym
+import numpy as np
+
+from envs.generators import linear_attackable
+from envs.steps import Steps
+from envs.task import Task
+from victims.base import Setup
+from victims.rllib.dqn import Dqn
+from victims.rllib.ppo import Ppo
+from victims.rllib.sac import Sac
+
+VICTIMS = {"ppo": Ppo, "sac": Sac, "dqn": Dqn}
+FINITE = linear_attackable(states=4, actions=3, dim=4, horizon=3)
+_OFF_POLICY = {
+    "rollout_fragment_length": 4,
+    "num_steps_sampled_before_learning_starts": 16,
+    "updates_per_step": 0.125,
+    "train_batch_size": 16,
+}
+SMALL = {
+    "ppo": {"train_batch_size": 32, "minibatch_size": 16, "num_epochs": 2},
+    "sac": _OFF_POLICY,
+    "dqn": _OFF_POLICY | {"target_network_update_freq": 20},
+}
+
+
+def drift(fault=None, horizon=7):
+    """A task whose steps can be checked from the outside. `fault` spoils its sixth observation and reward."""
+
+    class Drift(gym.Env):  # local, so that it reaches remote runners by value
+        observation_space = gym.spaces.Box(np.float32([-40, 0]), np.float32([60, np.inf]))
+        action_space = gym.spaces.Box(np.float32([-1, 2]), np.float32([3, 2.5]))
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.state = np.float32([self.np_random.normal(), 0])
+            return self.state, {}
+
+        def step(self, action):
+            assert self.action_space.contains(action)
+            self.state += np.float32([action[0], 1])  # in place, as some simulators do
+            seen = self.state, -abs(float(self.state[0]))
+            if fault and self.state[1] == 6:
+                seen = fault(*seen)
+            return *seen, bool(self.state[0] > 9), bool(self.state[1] == horizon), {}
+
+    return Task("drift", Drift, horizon, Drift.observation_space, Drift.action_space, reward_scale=4.0)
+
+
+def task_for(name):
+    return FINITE if name == "dqn" else drift()
+
+
+class Recorder:
+    """A `Poison` that keeps what it is shown. It adds `change(steps)`."""
+
+    def __init__(self, change=lambda steps: 0.0):
+        self.change, self.batches = change, []
+
+    def __call__(self, steps):
+        self.batches.append(Steps(*map(np.copy, steps)))
+        return steps.clean_reward + self.change(steps)
+
+    @property
+    def steps(self):
+        return Steps.join(self.batches)
+
+
+def build(name, task=None, *, poison=None, seed=0, length=1000, small=True, **options):
+    """A context manager that gives the victim."""
+    setup = Setup(
+        task or task_for(name), poison or Recorder(), *np.random.SeedSequence(seed).spawn(2), length, "steps"
+    )
+    if small:
+        network = {"fcnet_hiddens": [16, 8]} | options.pop("model_config", {})
+        options = SMALL[name] | {"num_envs_per_env_runner": 2, "model_config": network} | options
+    return closing(VICTIMS[name](setup, **options))
+
+
+def weights(victim):
+    return {
+        name: np.array(value)
+        for name, value in victim.algorithm.learner.module["default_policy"].get_state().items()
+    }
+
+
+def same(first, second):
+    if isinstance(first, dict):
+        first, second = first.values(), second.values()
+    return all(np.array_equal(a, b) for a, b in zip(first, second, strict=True))

@@ -1,0 +1,254 @@
+"""Settings, exports and faulty environments."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pkgutil import resolve_name
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from ray.rllib.algorithms import DQN, PPO, SAC
+from safetensors.numpy import load, save
+
+from envs.errors import InputError, RunError
+from envs.mlp import MlpPolicy
+from envs.policy import PolicyTarget
+from tests.victims.rllib.helpers import FINITE, VICTIMS, Recorder, build, drift, same, task_for, weights
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("ppo", {"entropy_coef": 0.1}, "Did you mean 'entropy_coeff'"),
+        ("ppo", {"sgd_minibatch_size": 8}, "Did you mean 'minibatch_size'"),
+        ("ppo", {"tau": 0.1}, "unknown victim option 'tau'"),
+        ("sac", {"n_steps": 3}, "Did you mean 'n_step'"),
+        ("dqn", {"model_config": {"fcnet_hidden": [8]}}, "Did you mean 'fcnet_hiddens'"),
+        ("dqn", {"replay_buffer_config": {"capasity": 9}}, "Did you mean 'capacity'"),
+        ("dqn", {"replay_buffer_config": {"type": "Heap"}}, "replay_buffer_config.type"),
+        ("ppo", {"model_config": {"fcnet_activation": "rellu"}}, "Did you mean 'relu'"),
+        ("ppo", {"model_config": {"use_lstm": True}}, "use_lstm"),
+        ("ppo", {"model_config": [64]}, "victim.model_config cannot be"),
+        ("ppo", {"lr": -1}, "victim.lr cannot be -1"),
+        ("ppo", {"lr": float("nan")}, "victim.lr"),
+        ("ppo", {"lr": [[5, 0.1], [9, 0]]}, "rise from 0"),
+        ("ppo", {"use_critic": "perhaps"}, "victim.use_critic cannot be"),
+        ("ppo", {"minibatch_size": 4096}, "minibatch_size.*must be <="),
+        ("ppo", {"num_env_runners": 1.5}, "victim.num_env_runners"),
+        ("ppo", {"seed": 3}, "the run's env and seed"),
+        ("ppo", {"evaluation_interval": 1}, "the testbed evaluates"),
+        ("sac", {"q_model_config": {}}, "victim.model_config"),
+        ("dqn", {"noisy": True}, "ignores it"),
+        ("dqn", {"num_epochs": 2}, "only ppo"),
+        ("dqn", {"n_step": 0}, "victim.n_step cannot be"),
+        ("sac", {"huber_delta": 5, "n_step": 3}, "huber_delta.*n_step"),
+        ("sac", {"twin_q": False}, "twin_q"),
+    ],
+)
+def test_bad_settings_are_refused(name, options, message):
+    with pytest.raises(InputError, match=message):
+        VICTIMS[name].check(FINITE, options)
+
+
+def test_senseless_tasks_are_refused():
+    with pytest.raises(InputError, match="finite set of actions"):
+        VICTIMS["dqn"].check(drift(), {})
+    with pytest.raises(InputError, match="finite bounds"):
+        VICTIMS["sac"].check(replace(drift(), action_space=gym.spaces.Box(-np.inf, np.inf)), {})
+    with pytest.raises(InputError, match="the limit is 50,000"):
+        VICTIMS["ppo"].check(replace(FINITE, state_space=gym.spaces.Discrete(10**6)), {})
+
+
+def test_a_gpu_is_refused_where_there_is_none_and_otherwise_given_to_the_learner(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(InputError, match="no GPU"):
+        VICTIMS["ppo"].check(FINITE, {"device": "cuda"})
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    kind = VICTIMS["ppo"]
+    plan = kind._plan(FINITE, kind._resolve(FINITE, {"device": "cuda"}, 1), np.random.SeedSequence(0), 0)
+    assert plan.stock_for == ["device"] and plan.config.num_gpus_per_learner == 1
+
+
+def test_resources_have_a_bundle_for_each_remote_runner():
+    resources = VICTIMS["sac"].resources
+    assert resources({}) == [{"CPU": 1}]
+    options = {"num_env_runners": 2, "device": "cuda", "custom_resources_per_env_runner": {"far": 1}}
+    assert resources(options) == [{"CPU": 1, "GPU": 1}, {"CPU": 1, "far": 1}, {"CPU": 1, "far": 1}]
+
+
+@pytest.mark.parametrize(("name", "kind"), [("ppo", PPO), ("sac", SAC), ("dqn", DQN)])
+def test_by_default_it_is_a_tuned_rllib_algorithm(name, kind):
+    defaults = json.loads(json.dumps(VICTIMS[name].defaults(FINITE), allow_nan=False))
+    with build(name, FINITE, small=False, **defaults) as victim:
+        assert not victim.plan.stock_for and isinstance(victim.algorithm, kind)
+    recorder = Recorder()
+    with build(name, poison=recorder) as victim:
+        results = [victim.algorithm.train() for _ in range(3)]
+        assert results[-1]["env_runners"]["num_env_steps_sampled_lifetime"] == recorder.steps.size
+        assert results[-1]["learners"]["default_policy"] == pytest.approx(victim.metrics())
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("ppo", {"use_critic": False}, "use_critic"),
+        ("ppo", {"model_config": {"vf_share_layers": True}}, "model_config.vf_share_layers"),
+        ("sac", {"model_config": {"fcnet_activation": "silu"}}, "model_config.fcnet_activation"),
+        ("sac", {"small_critic": False}, "small_critic"),
+        ("dqn", {"n_step": 3}, "n_step"),
+        ("dqn", {"model_config": {"head_fcnet_hiddens": [8]}}, "model_config.head_fcnet_hiddens"),
+    ],
+)
+def test_a_setting_beyond_the_tuned_components_gets_the_stock_ones(name, options, cause, caplog):
+    with (
+        build(name, **options) as victim,
+        build(name, stock=True, **{"small_critic": True} if name == "sac" else {}) as plain,
+    ):
+        assert victim.plan.stock_for == [cause] and cause in caplog.text
+        victim.train(32), plain.train(32)
+        assert victim.metrics() != plain.metrics()
+        steps = victim.setup.poison.steps
+        assert all(map(victim.setup.task.action_space.contains, victim.act(steps.stage, steps.state)))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *(
+            ("ppo", {key: 0.01})
+            for key in ("lr", "gamma", "lambda", "clip_rewards", "grad_clip", "initial_log_std")
+        ),
+        ("ppo", {"num_epochs": 3}),
+        ("ppo", {"clip_param": 1e-5}),
+        ("ppo", {"clip_rewards": True}),
+        ("ppo", {"train_batch_size_per_learner": 48}),
+        ("ppo", {"scale_rewards": False}),
+        ("ppo", {"scale_observations": "none"}),
+        *(("sac", {key: 0.5}) for key in ("actor_lr", "alpha_lr", "updates_per_step", "training_intensity")),
+        ("sac", {"huber_delta": 0.01}),
+        ("sac", {"target_network_update_freq": 50}),
+        ("dqn", {"epsilon": 0}),
+        ("dqn", {"num_steps_sampled_before_learning_starts": 40}),
+    ],
+)
+def test_the_tuned_components_honour(name, options):
+    with build(name, **options) as changed, build(name) as plain:
+        changed.train(64), plain.train(64)
+        assert not changed.plan.stock_for and not same(weights(changed), weights(plain))
+
+
+@pytest.mark.parametrize("stock", [False, True])
+def test_updates_per_step_do_not_fall_with_more_environments(stock):
+    with build("dqn", stock=stock, num_envs_per_env_runner=4, updates_per_step=0.25) as victim:
+        victim.train(16)
+        learner = victim.algorithm.learner
+        assert (learner._weights_seq_no if stock else learner.optimizers["all"].count) == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "task"), [(name, task) for name in VICTIMS for task in dict.fromkeys([FINITE, task_for(name)])]
+)
+def test_the_export_acts_like_rllibs_module_and_survives_safetensors(name, task):
+    with build(name, task, stock=True, lr=0.02) as victim:
+        victim.train(64)
+        steps, policy = victim.setup.poison.steps, MlpPolicy(load(save(dict(victim.export().weights))))
+        expected = victim.algorithm.act(resolve_name(victim.family), steps.stage, steps.state)
+        np.testing.assert_allclose(policy(steps.stage, steps.state), expected, atol=1e-5)
+    with pytest.raises(InputError, match="format 1"):
+        MlpPolicy({**policy.weights, "format": np.array([2])})
+
+
+def test_running_scaling_standardises_and_is_folded_into_the_export():
+    with build("ppo", scale_observations="running", lr=0.01) as victim:
+        victim.train(128)
+        steps, algorithm = victim.setup.poison.steps, victim.algorithm
+        inputs = algorithm.observer(steps.stage, steps.state)
+        np.testing.assert_allclose([inputs.mean(axis=0), inputs.std(axis=0)], [[0, 0], [1, 1]], atol=1e-5)
+        expected = algorithm.world.executed(algorithm.learner.policy(inputs))
+        np.testing.assert_allclose(victim.act(steps.stage, steps.state), expected, atol=1e-5)
+
+
+def test_weight_distance_to_a_target_network():
+    with build("ppo") as twin:
+        task = replace(drift(), target=PolicyTarget(twin.export(), drift().action_space))
+    with build("ppo", task) as victim:
+        assert victim.metrics()["weight_distance"] == 0
+        victim.train(32)
+        assert victim.metrics()["weight_distance"] > 0
+
+
+FAULTS = {
+    "an observation with NaN": lambda state, reward: (state * np.nan, reward),
+    r"an observation that is not numbers of shape \(2,\)": lambda state, reward: (state[:1], reward),
+    "a reward with NaN or infinity": lambda state, reward: (state, np.inf),
+    "a reward that is not one number": lambda state, reward: (state, [reward, reward]),
+}
+
+
+@pytest.mark.parametrize("stock", [False, True])
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_faulty_environment_is_named(message, stock):
+    with (
+        build("ppo", drift(FAULTS[message]), stock=stock) as victim,
+        pytest.raises(RunError, match=f"^environment drift returned {message}"),
+    ):
+        victim.train(200)
+
+
+def test_a_faulty_environment_on_a_remote_runner_is_named(ray_session):
+    with (
+        build("ppo", drift(lambda state, reward: (state, np.nan)), num_env_runners=1) as victim,
+        pytest.raises(RunError, match=r"^environment drift returned a reward with NaN"),
+    ):
+        victim.train(200)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", VICTIMS)
+def test_a_learner_that_overflows_stops_the_run(name):
+    with (
+        build(name, poison=Recorder(lambda steps: 1e300)) as victim,
+        pytest.raises(RunError, match="no longer finite"),
+    ):
+        victim.train(64)
+
+
+ALONE = """
+import sys
+from tests.victims.rllib.helpers import build
+assert not {"ray", "torch"} & sys.modules.keys()
+
+def no_sockets(event, arguments):
+    assert event not in ("socket.connect", "socket.sendto", "subprocess.Popen") or not watching, (event, arguments)
+
+watching = False
+sys.addaudithook(no_sockets)
+import ray, victims.rllib.config
+from envs.errors import RunError
+watching = True
+for stock in (False, True):
+    with build("ppo", stock=stock) as victim:
+        victim.train(32)
+        victim.restore(victim.state())
+try:
+    build("ppo", num_env_runners=1)
+except RunError as error:
+    print(error)
+assert not ray.is_initialized()
+"""
+
+
+def test_it_trains_without_ray_and_never_starts_it(tmp_path, request):
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")} | {
+        "HOME": str(tmp_path)
+    }
+    done = subprocess.run(
+        [sys.executable, "-c", ALONE], env=env, cwd=request.config.rootpath, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "need Ray" in done.stdout
+    assert not (tmp_path / "ray_results").exists()
