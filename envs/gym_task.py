@@ -68,7 +68,7 @@ def from_gymnasium(
     if not (isinstance(actions, Box | Discrete) and (bounded or getattr(actions, "start", None) == 0)):
         raise InputError(f"{name} has actions {actions}; they must be Discrete from 0, or a bounded flat Box")
     if isinstance(source, str):
-        make = partial(make, max_episode_steps=-1)
+        make = partial(make, max_episode_steps=-1, disable_env_checker=True)
     return Task(
         name=name,
         make_env=partial(_flat, make, horizon),
@@ -82,7 +82,9 @@ def from_gymnasium(
 
 
 def _flat(make: Callable[[], gym.Env], horizon: int) -> gym.Env:
-    return gym.wrappers.TimeLimit(gym.wrappers.FlattenObservation(make()), horizon)
+    env = make()
+    is_flat = isinstance(env.observation_space, Box) and len(env.observation_space.shape) == 1
+    return gym.wrappers.TimeLimit(env if is_flat else gym.wrappers.FlattenObservation(env), horizon)
 
 
 def _checked(target: Any, states: Box, actions: Box | Discrete) -> Policy:

@@ -1,5 +1,9 @@
+import os
+
 import pytest
 from hypothesis import settings
+
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (or tests that run side by side starve its workers)
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")

@@ -34,7 +34,12 @@ def reference_returns(task: Task, rng: np.random.Generator) -> dict[str, float |
 
     episodes = max(3, RANDOM_STEPS // task.horizon)
     steps = collect(task.make_env, uniform, episodes, rng)
-    return {"random_return": float(steps.clean_reward.sum()) / episodes, "optimal_return": None}
+    best = None
+    if task.schedule is not None:
+        from envs.adversarial.hindsight import Hindsight
+
+        best = Hindsight(task.schedule).best_return()
+    return {"random_return": float(steps.clean_reward.sum()) / episodes, "optimal_return": best}
 
 
 def write_policies(folder: Path, task: Task, learned: Policy) -> None:

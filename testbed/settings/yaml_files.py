@@ -65,7 +65,7 @@ def parse(text: str | bytes) -> Any:
 
 
 def dump(content: Any) -> bytes:
-    yaml, stream = YAML(typ="safe", pure=True), io.BytesIO()
+    yaml, stream = YAML(typ="safe"), io.BytesIO()
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.dump(content, stream)
     return stream.getvalue()

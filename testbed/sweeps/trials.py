@@ -145,14 +145,16 @@ def _numbered(trials: list[Trial]) -> list[Trial]:
     }
     numbered = []
     for number, trial in enumerate(trials):
-        words = [
-            Path(str(value)).name if key in keys.COMPONENTS else f"{key.rpartition('.')[2]}={value}"
-            for key, value in trial.labels.items()
-            if key in differing
-        ]
+        words = [_word(key, value) for key, value in trial.labels.items() if key in differing]
         name = folders.slug(f"{number:0{len(str(len(trials) - 1))}}_{','.join(words)}", 100)
         numbered.append(trial._replace(name=name))
     return numbered
+
+
+def _word(key: str, value: Any) -> str:
+    if key in keys.COMPONENTS:
+        return Path(value).name
+    return f"{key.rpartition('.')[2]}={value:{'.4g' if isinstance(value, float) else ''}}"
 
 
 def _paired(trials: list[Trial]) -> list[Trial]:
