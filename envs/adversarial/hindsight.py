@@ -49,6 +49,13 @@ class Hindsight:
             return (self._least(costs, self._problem.split),) * 2
         return self._least(costs, self.schedule.horizon), self._improve(costs)[0]
 
+    def best_return(self) -> float:
+        """The best Markov policy's mean return in the long run. Unless `exact`, that of `good_policy`."""
+        costs = self._problem.costs(self.schedule.shares())
+        enumerated = self.exact and self.schedule.regimes > 1
+        loss = self._least(costs, self._problem.split) if enumerated else self._improve(costs)[0]
+        return self.schedule.horizon - loss
+
     def good_policy(self) -> Int[np.ndarray, "stage state"]:
         """A Markov policy for the long run, from a local search."""
         return self._improve(self._problem.costs(self.schedule.shares()))[1]

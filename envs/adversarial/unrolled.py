@@ -63,7 +63,8 @@ class ByCondition(Unrolled):
 
     def _nodes(self) -> list[int]:
         schedule = self.schedule
-        self._layers = layers(*schedule.rewards.shape[1:], len(self.starts), schedule.adversarial)
+        _, horizon, states, actions = schedule.rewards.shape
+        self._layers = layers(horizon, states, actions, len(self.starts), schedule.adversarial)
         return [layer.nodes for layer in self._layers]
 
     def _edges(self, stage: int) -> tuple[np.ndarray, np.ndarray]:

@@ -32,7 +32,7 @@ NO_CHANGE, NOTHING = np.zeros((0, 0, 0)), np.zeros(0)
 
 def shape_of(task: Task) -> tuple[int, int, int]:
     """H, S and A."""
-    tables = task.schedule or task.model
+    tables: Any = task.schedule or task.model
     return tables.horizon, tables.states, tables.actions
 
 
@@ -49,7 +49,8 @@ def adversarial_stages(task: Task, stages: Sequence[int] | None = None) -> tuple
 
 
 def graph_of(task: Task, stages: Sequence[int], block: bool = False) -> Graph:
-    starts = int(np.count_nonzero((task.schedule or task.model).initial))
+    tables: Any = task.schedule or task.model
+    starts = int(np.count_nonzero(tables.initial))
     return layers(*shape_of(task), starts, frozenset(stages), block)
 
 
@@ -117,7 +118,7 @@ class ComLearner(Victim):
 
     def prepare(self, rates: Rates) -> None:
         """Also loads the compiled code, so that training time leaves that out."""
-        self.rates = Rates(*map(float, rates[:-1]), rates.share)  # type: ignore[call-arg]
+        self.rates = rates._replace(beta=float(rates.beta), xi=float(rates.xi))
         self._advance(self._batch(0), 0, 0, 0, NO_CHANGE, NOTHING)
 
     def train(self, n: int) -> None:
@@ -176,7 +177,7 @@ class ComLearner(Victim):
         while start < size:
             quote = poison.quote()
             if quote is not None and quote.episodes > 0:
-                stop, change = min(size, start + quote.episodes), np.require(quote.change, float, "CW")
+                stop, change = min(size, start + quote.episodes), np.array(quote.change, float, order="C")
                 if change.shape != self.scratch.q.shape:
                     raise RunError(
                         f"the attacker quoted shape {change.shape} instead of {self.scratch.q.shape}"
@@ -185,7 +186,7 @@ class ComLearner(Victim):
                 stop, change = start + 1, NO_CHANGE
             end = self._advance(batch, start, stop, row, change, unlearned)
             delivered = poison(columns.select(slice(row, end)))
-            unlearned = np.require(delivered, float, "CW") if change is NO_CHANGE else NOTHING
+            unlearned = np.array(delivered, float) if change is NO_CHANGE else NOTHING
             start, row = stop, end
         if len(unlearned):
             self._advance(batch, size, size, row, NO_CHANGE, unlearned)

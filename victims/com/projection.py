@@ -16,9 +16,11 @@ from victims.com.polytope import Polytope, family_of, first_parent, kernel, stat
 
 TOLERANCE = 1e-9
 """On |out − in| / (out + in), at every node."""
-MAX_ITERATIONS = 200
+MAX_ITERATIONS = 5000
+"""A handful is usual. Hundreds are needed when narrow intervals force mass into nodes that had almost none."""
 MAX_HALVINGS = 50
 MAX_STEP = 5.0
+"""On `_reach`."""
 DAMPING = 1e-10
 ARMIJO = 1e-4
 SLACK = 1e-12
@@ -29,7 +31,7 @@ class Newton(NamedTuple):
 
     v: Float[np.ndarray, "node"]
     scale: Float[np.ndarray, "node"]
-    """exp(−v)."""
+    """exp(−v), relative to the first node of the layer. Over a long horizon, exp(v) itself overflows."""
     step: Float[np.ndarray, "node"]
     inflow: Float[np.ndarray, "node"]
     outflow: Float[np.ndarray, "node"]
@@ -76,11 +78,10 @@ def project(
             return iteration
         _hessian(polytope, x, work)
         _solve(polytope, work)
-        slope = longest = 0.0
+        slope = 0.0
         for n in range(nodes):
             slope += (outflow[n] - inflow[n]) * step[n]
-            longest = max(longest, abs(step[n]))
-        size, taken = min(1.0, MAX_STEP / longest), 0.0
+        size, taken = min(1.0, MAX_STEP / _reach(polytope, step)), 0.0
         for _ in range(MAX_HALVINGS):
             for n in range(nodes):
                 v[n] += (size - taken) * step[n]
@@ -95,21 +96,40 @@ def project(
 
 
 @kernel
+def _reach(polytope: Polytope, step: np.ndarray) -> float:
+    """How far a step moves the logarithms of the variables, up to a small factor.
+
+    They depend on differences of v between layers. A cap on v itself would shrink steps with the horizon.
+    """
+    reach = below = 0.0
+    for layer in polytope.layers[::-1]:
+        first = step[layer.node]
+        reach = max(reach, abs(first - below * (polytope.low.shape[1] if layer.kind == ADVERSARIAL else 1)))
+        for n in range(layer.node, layer.node + layer.nodes):
+            reach = max(reach, abs(step[n] - first))
+        below = first
+    return reach
+
+
+@kernel
 def _dual(polytope: Polytope, z: np.ndarray, x: np.ndarray, work: Newton) -> float:
     """F at `work.v`. Writes the variables, masses and flows that go with it."""
     layers, low, high, states = polytope.layers, polytope.low, polytope.high, polytope.low.shape[1]
     v, scale, inflow = work.v, work.scale, work.inflow
-    for n in range(layers[-1].node + layers[-1].nodes):
-        scale[n], inflow[n] = np.exp(-v[n]) if v[n] else 1.0, 0.0
+    for layer in layers:
+        for n in range(layer.node, layer.node + layer.nodes):
+            power = v[layer.node] - v[n]
+            scale[n], inflow[n] = np.exp(power) if power else 1.0, 0.0
     value = 0.0
     for n in range(layers[0].nodes):
         inflow[n] = polytope.supply[n]
         value -= inflow[n] * v[n]
     for layer in layers:
         h, choice, first = layer.stage, layer.choice, layer.variable
+        descent = np.exp(v[layer.node] - (0.0 if layer.kind == LAST else v[layer.node + layer.nodes]))
         for node in range(layer.nodes):
             n, outflow = layer.node + node, 0.0
-            gain = 1 / scale[n]
+            gain = descent / scale[n]
             if layer.kind == STOCHASTIC:
                 s = state_of(polytope, layer, node)
                 child = layer.node + layer.nodes + states * family_of(layer, node, 0)

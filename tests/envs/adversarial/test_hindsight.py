@@ -82,6 +82,7 @@ def test_regime_switch_has_its_closed_form(steps):
     best = Hindsight(regime_switch(adversarial_steps=steps).schedule)
     assert best.exact == (steps < 30)
     assert best.loss(100) == pytest.approx([100 * (0.2 + 0.28 * steps)] * 2)
+    assert best.best_return() == pytest.approx(steps + 3 - (0.2 + 0.28 * steps))
 
 
 def test_planning_in_the_averaged_mdp_is_wrong():

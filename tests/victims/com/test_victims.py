@@ -182,6 +182,11 @@ def test_extreme_rates_do_not_break_the_projection(kind, beta, task):
     assert np.isfinite(victim.metrics()["regret"])
 
 
+def test_a_long_horizon_does_not_break_the_projection():
+    victim = trained(UobReps, adversarial_random(states=2, horizon=2000), 2, eta_scale=10)
+    assert abs(victim.scratch.newton.v).max() > np.log(np.finfo(float).max)
+
+
 @pytest.mark.parametrize(
     ("kind", "task", "options", "message"),
     [
