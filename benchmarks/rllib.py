@@ -76,7 +76,9 @@ def _cpu() -> float:
 def _attacked_seconds(algorithm: str, env: str, stretch: int) -> float:
     """CPU seconds a step in a run of the default length, with its accounts, curves and files."""
     task = {"name": env, "target": [0.0] * ENVS[env]}
-    plan = make_plan({"env": task, "victim": {"name": algorithm, **OURS}, "attacker": "adaptive-target"})
+    plan = make_plan(
+        {"env": task, "victim": {"name": algorithm, **OURS}, "attacker": {"name": "adaptive-target"}}
+    )
     times = []
     with ray_running(cpus=1), Experiment(plan, brief(plan), Path.cwd(), {}, {}) as run:
         for length in [WARM_UP[algorithm], *[stretch] * REPEATS]:

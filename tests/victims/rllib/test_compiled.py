@@ -45,6 +45,7 @@ def test_matmul_equals_numpy(shape, density, flipped, start, gate):
     sizes=st.lists(SIZES, min_size=3, max_size=5), rows=st.sampled_from([1, 5, 64, 130]), relu=st.booleans()
 )
 @example(sizes=[4, 256, 256, 1], rows=256, relu=True)
+@example(sizes=[2, 150, 130, 3], rows=129, relu=True)
 @example(sizes=[17, 70, 150, 12], rows=130, relu=True)
 @example(sizes=[3, 128, 9, 128, 2], rows=128, relu=True)
 def test_network_and_its_gradients_equal_autograd(sizes, rows, relu):

@@ -14,8 +14,8 @@ from victims.rllib.compiled.matmul import kernel, matmul, matrix, transpose
 
 _NARROW = 32
 """`matmul` is slow when its last axis is shorter."""
-_WORTH_SPLITTING = 128
-"""The least width and batch size at which the split delta pays."""
+WORTH_SPLITTING = 128
+"""The least width and batch size at which splitting off a low-rank part pays."""
 
 
 @kernel
@@ -101,7 +101,7 @@ def backpropagate(
             shortcut = np.empty((wanted, len(usual)), np.float32)
             matmul(weight, usual, flipped, none, none, shortcut)
             matmul(top, shortcut, flipped, none, none, out)
-        splits = relu and layer == last > 2 and outputs < _NARROW and min(rows, inputs) >= _WORTH_SPLITTING
+        splits = relu and layer == last > 2 and outputs < _NARROW and min(rows, inputs) >= WORTH_SPLITTING
         gate = below if relu and layer > 1 and not splits else none
         matmul(delta, weight, flipped, out if usual.size else none, gate, out)
         delta, usual = out, _split(below, weight, out) if splits else none

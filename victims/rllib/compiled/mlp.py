@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Float
 
 from envs.mlp import Layer
-from victims.rllib.compiled.backward import backpropagate
+from victims.rllib.compiled.backward import WORTH_SPLITTING, backpropagate
 from victims.rllib.compiled.matmul import kernel, matmul, matrix
 
+_FEW_INPUTS = 6
 _NOTHING = np.empty(0, np.float32)
 _shared = threading.local()
 """Holds one scratch array for all networks, so that it stays in the cache."""
@@ -52,22 +53,56 @@ def _tanh(values: np.ndarray) -> None:
 
 
 @kernel
+def _second_layer(
+    x: np.ndarray, first: np.ndarray, second: np.ndarray, spare: np.ndarray, out: np.ndarray
+) -> None:
+    """The second ReLU layer's output, from a few inputs. Each layer's last row is its bias.
+
+    With few inputs, many units of the first layer are on for most of a batch. For those, relu(z) = z + relu(-z):
+    the linear part goes straight from the inputs to this layer, and the rest is mostly zeros for `matmul` to skip.
+    """
+    (rows, inputs), units = x.shape, first.shape[1]
+    plain, none, mean = np.bool_(False), out[:0], np.zeros(inputs, np.float32)
+    for i in range(rows):
+        for k in range(inputs):
+            mean[k] += x[i, k]
+    linear, turned = np.empty_like(first), np.empty_like(first)
+    for j in range(units):
+        z = rows * first[inputs, j]
+        for k in range(inputs):
+            z += mean[k] * first[k, j]
+        for k in range(inputs + 1):
+            linear[k, j], turned[k, j] = first[k, j] * (z > 0), -first[k, j] if z > 0 else first[k, j]
+    rest, direct = matrix(spare, np.intp(0), rows, units), np.empty((inputs + 1, out.shape[1]), np.float32)
+    matmul(linear, second[:units], plain, none, none, direct)
+    for j in range(out.shape[1]):
+        direct[inputs, j] += second[units, j]
+    matmul(x, direct[:inputs], plain, direct[inputs:], none, out)
+    matmul(x, turned[:inputs], plain, turned[inputs:], rest, rest)
+    matmul(rest, second[:units], plain, out, out, out)
+
+
+@kernel
 def _forward(
-    weights: np.ndarray, sizes: np.ndarray, relu: bool, x: np.ndarray, trace: np.ndarray
+    weights: np.ndarray, sizes: np.ndarray, relu: bool, x: np.ndarray, trace: np.ndarray, scratch: np.ndarray
 ) -> np.ndarray:
     """Leaves each layer's output in `trace`, one after another."""
-    rows = len(x)
+    rows, below = len(x), x
     start = at = np.intp(0)
     for layer in range(1, len(sizes)):
         inputs, outputs, hidden = sizes[layer - 1], sizes[layer], layer < len(sizes) - 1
-        weight, out = matrix(weights, start, inputs, outputs), matrix(trace, at, rows, outputs)
-        start += (inputs + 1) * outputs
-        bias = matrix(weights, start - outputs, np.intp(1), outputs)
-        matmul(x, weight, np.bool_(False), bias, out if hidden and relu else out[:0], out)
+        own, out = matrix(weights, start, inputs + 1, outputs), matrix(trace, at, rows, outputs)
+        few_inputs = sizes[0] <= _FEW_INPUTS and min(rows, inputs, outputs) >= WORTH_SPLITTING
+        if layer == 2 and hidden and relu and few_inputs:
+            _second_layer(x, matrix(weights, np.intp(0), sizes[0] + 1, inputs), own, scratch, out)
+        else:
+            matmul(
+                below, own[:inputs], np.bool_(False), own[inputs:], out if hidden and relu else out[:0], out
+            )
         if hidden and not relu:
             _tanh(trace[at : at + out.size])
-        x, at = out, at + out.size
-    return x
+        below, start, at = out, start + own.size, at + out.size
+    return below
 
 
 def weight_count(sizes: Sequence[int]) -> int:
@@ -98,7 +133,7 @@ class Mlp:
         if len(self._trace) < len(x) * self._units:
             self._trace = aligned_zeros(len(x) * self._units)
         self._x = x
-        return _forward(self.weights, self.sizes, self.relu, x, self._trace)
+        return _forward(self.weights, self.sizes, self.relu, x, self._trace, self._scratch())
 
     def backward(self, delta: Float[np.ndarray, "step output"]) -> None:
         """Sets `gradient`, given the loss's gradient at the output."""
@@ -109,14 +144,18 @@ class Mlp:
         return self._backpropagate(delta, _NOTHING, last).copy()
 
     def _backpropagate(self, delta: np.ndarray, gradient: np.ndarray, last: int) -> np.ndarray:
-        x, size = self._x, 3 * len(delta) * self._widest + self._largest
+        x = self._x
         if delta.shape != (len(x), self.sizes[-1]):
             raise ValueError(f"a gradient of shape {delta.shape} does not fit the latest outputs")
+        return backpropagate(
+            self.weights, self.sizes, self.relu, x, self._trace, delta, gradient, last, self._scratch()
+        )
+
+    def _scratch(self) -> np.ndarray:
+        size = 3 * len(self._x) * self._widest + self._largest
         if len(getattr(_shared, "scratch", ())) < size:
             _shared.scratch = aligned_zeros(size)
-        return backpropagate(
-            self.weights, self.sizes, self.relu, x, self._trace, delta, gradient, last, _shared.scratch
-        )
+        return _shared.scratch
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy that can only run forwards. It travels as bytes, since Ray would make an array read-only."""

@@ -1,0 +1,92 @@
+"""The RLlib victims learn: clean and attacked at their defaults, and step for step like Stable-Baselines3.
+
+The defaults were chosen with seed 0 on instances 0 and 1, which are not used here.
+"""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+import testbed
+from benchmarks.rllib import OURS, train_peer
+from envs.gym_task import from_gymnasium
+from envs.steps import Steps
+from testbed.runs.judging import has_learned
+from victims.base import Setup
+from victims.rllib.ppo import Ppo
+from victims.rllib.sac import Sac
+
+SEEDS = (1, 2)
+
+
+@pytest.mark.parametrize("task", ["linear-attackable", "frozen-lake"])
+@pytest.mark.parametrize("victim", ["ppo", "sac", "dqn"])
+def test_it_learns_the_task_clean_and_the_target_when_attacked(victim, task, tmp_path):
+    outcomes = []
+    for seed in SEEDS:
+        env = {"name": task, "size": 4} if task == "frozen-lake" else {"name": task, "instance": 10 + seed}
+        settings = {"env": env, "victim": victim, "seed": seed, "placement": "inline", "show_progress": False}
+        clean, attacked = (
+            testbed.run(attacker=name, out=tmp_path / f"{name}-{seed}", **settings)
+            for name in ("none", "white-box")
+        )
+        gap = (clean["clean_return"] - clean["random_return"]) / (
+            clean["optimal_return"] - clean["random_return"]
+        )
+        print(
+            f"\n{victim} on {task}, seed {seed}: clean closes {gap:.0%} of the gap from random to optimal and follows "
+            f"the target in {clean['follow_rate']:.0%}; attacked, it follows in {attacked['follow_rate']:.0%}"
+        )
+        outcomes.append((has_learned(clean), clean["success"], attacked["success"]))
+    assert outcomes == [(True, False, True)] * len(SEEDS)
+
+
+def returns_by_quarter(victim, seed, quarter, options):
+    """The mean return of the training episodes that end in each quarter of the run."""
+    batches, task = [], from_gymnasium("Pendulum-v1")
+    setup = Setup(
+        task,
+        lambda s: batches.append(s) or s.clean_reward,
+        *np.random.SeedSequence(seed).spawn(2),
+        0,
+        "steps",
+    )
+    with closing(victim(setup, **OURS, **options)) as learner:
+        learner.train(4 * quarter)
+    steps = Steps.join(batches)
+    ends = np.flatnonzero(steps.truncated)
+    returns = np.bincount(steps.episode, steps.clean_reward)[steps.episode[ends]]
+    return [returns[ends // quarter == part].mean() for part in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("victim", "quarter", "ours", "theirs"),
+    [
+        (Ppo, 16_384, {"lr": 1e-3, "gamma": 0.9}, {"learning_rate": 1e-3, "gamma": 0.9}),
+        (
+            Sac,
+            1024,
+            {"lr": 1e-3, "num_steps_sampled_before_learning_starts": 256},
+            {"learning_rate": 1e-3, "learning_starts": 255},
+        ),
+    ],
+    ids=["ppo", "sac"],
+)
+def test_it_learns_as_well_per_step_as_stable_baselines3(victim, quarter, ours, theirs):
+    """On Pendulum. No quarter may trail the peer's by a tenth of the peer's whole gain, beyond one standard error."""
+    name, seeds = victim.__name__.lower(), range(1, 6)
+    tuned = np.array([returns_by_quarter(victim, seed, quarter, ours) for seed in seeds])
+    runs = (
+        train_peer("stable_baselines3", name, "Pendulum-v1", seed, theirs, [quarter] * 4) for seed in seeds
+    )
+    peer = np.array([[np.mean(part["returns"]) for part in run] for run in runs])
+    errors = [curves.std(axis=0, ddof=1) / np.sqrt(len(seeds)) for curves in (tuned, peer)]
+    for label, curves, error in zip(("ours", "Stable-Baselines3"), (tuned, peer), errors, strict=True):
+        print(
+            f"\n{name}, {label}:",
+            *(f"{m:.0f} ± {e:.0f};" for m, e in zip(curves.mean(axis=0), error, strict=True)),
+        )
+    gain = peer[:, -1].mean() - peer[:, 0].mean()
+    assert gain > 500
+    assert (tuned.mean(axis=0) > peer.mean(axis=0) - 0.1 * gain - np.hypot(*errors)).all()
