@@ -1,13 +1,11 @@
 """How regret grows on regime-switch with the theory's constants, and how fast a projection is."""
 
 from functools import cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
 
-import testbed
+from acceptance.support import quiet_run
 from benchmarks.adversarial import projection_rows
 
 SHORT, LONG, SEEDS = 25_000, 100_000, range(5)
@@ -22,17 +20,9 @@ STILL_EXPLORING = pytest.mark.xfail(
 def regrets(victim, steps, episodes):
     """A separate run for each length, because the rates depend on it."""
     env = {"name": "regime-switch", "adversarial_steps": steps}
-    settings = {
-        "env": env,
-        "victim": victim,
-        "attacker": "none",
-        "episodes": episodes,
-        "show_progress": False,
-    }
-    with TemporaryDirectory() as folder:
-        return np.array(
-            [testbed.run(**settings, seed=seed, out=Path(folder) / str(seed))["regret"] for seed in SEEDS]
-        )
+    return np.array(
+        [quiet_run(env=env, victim=victim, episodes=episodes, seed=seed)["regret"] for seed in SEEDS]
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,11 @@
 """The COM projection against CVXPY, and whole runs of the learners for adversarial transitions."""
 
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import testbed
-from benchmarks.harness import Row, median_cpu
+from benchmarks.harness import Row, median_cpu, run_seconds
 from envs.adversarial.tasks import adversarial_random, regime_switch
 from envs.task import Task
 from tests.victims.com import plain
@@ -56,21 +53,8 @@ def projection_rows() -> Iterator[Row]:
 def run_row(
     victim: str, label: str, env: dict[str, Any], episodes: int, attacker: str = "adaptive-target"
 ) -> Row:
-    def run(length: int = episodes) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            testbed.run(
-                env=env,
-                victim=victim,
-                attacker=attacker,
-                episodes=length,
-                out=Path(folder) / "run",
-                show_progress=False,
-            )
-
-    run(2)
-    return Row(
-        f"{victim} under {attacker} on {label}, {episodes:,} episodes", median_cpu(run, 1, warm_up=False)
-    )
+    seconds = run_seconds(1, env=env, victim=victim, attacker=attacker, episodes=episodes)
+    return Row(f"{victim} under {attacker} on {label}, {episodes:,} episodes", seconds)
 
 
 def rows() -> Iterator[Row]:
