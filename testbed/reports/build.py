@@ -23,6 +23,10 @@ def report(folder: str | Path) -> Path:
     study = Study.read(Path(folder).expanduser().absolute())
     assets = study.folder / "report"
     assets.mkdir(exist_ok=True)
+    for figure in assets.glob(
+        "[0-9][0-9]-*.p[nd][gf]"
+    ):  # An earlier report may have numbered them otherwise.
+        figure.unlink()
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
     page = templates.get_template("report.html.jinja").render(
         study=study,

@@ -54,11 +54,24 @@ def styles(clean: Iterable[bool]) -> list[dict[str, Any]]:
     ]
 
 
+def marked(n: int) -> dict[str, Any]:
+    """For the n-th series of points. Open markers of different shapes stay visible where series coincide."""
+    return {
+        "color": COLOURS[n],
+        "marker": "os^vD<>x"[n],
+        "fillstyle": "none",
+        "markersize": 5,
+        "linewidth": 1.2,
+    }
+
+
 def add_legend(figure: Figure) -> None:
     entries = {
         line.get_label(): line for axes in figure.axes for line in axes.lines if line.get_gid() == "series"
     }
-    if entries := {str(label): line for label, line in entries.items() if label}:
+    if entries := {
+        str(label): line for label, line in entries.items() if not str(label).startswith("_child")
+    }:
         widest = max(map(len, entries)) * 0.075 + 0.6
         columns = int(np.clip(figure.get_figwidth() // widest, 1, len(entries)))
         figure.set_figheight(figure.get_figheight() + 0.2 * np.ceil(len(entries) / columns))

@@ -53,24 +53,13 @@ def _chart(study: Study, key: str, where: str, runs: pd.DataFrame, measures: lis
     figure, panels = charts.panels(len(measures), height=charts.PANEL + 0.4 * bool(names))
     for axes, measure in zip(panels, measures, strict=True):
         heights: list[float] = []
-        for n, ((values, group), colour) in enumerate(zip(series, charts.COLOURS, strict=False)):
-            points = group.dropna(subset=measure).groupby(key)[measure]
-            x = [
-                names.index(value) + 0.5 * ((n + 0.5) / len(series) - 0.5) if names else value
-                for value, _ in points
-            ]
+        for n, (values, group) in enumerate(series):
+            points, colour = group.dropna(subset=measure).groupby(key)[measure], charts.COLOURS[n]
+            shift = 0.5 * ((n + 0.5) / len(series) - 0.5)
+            x = [names.index(value) + shift if names else value for value, _ in points]
             y = np.array([MEASURES[measure][1](each.to_numpy(float)) for _, each in points]).reshape(-1, 3)
-            line = "none" if names else "-"
-            axes.plot(
-                x,
-                y[:, 0],
-                "o",
-                ms=4,
-                linestyle=line,
-                color=colour,
-                label=caption(values) or " ",
-                gid="series",
-            )
+            style = charts.marked(n) | {"linestyle": "none" if names else "-"}
+            axes.plot(x, y[:, 0], label=caption(values), gid="series", **style)
             axes.vlines(x, y[:, 1], y[:, 2], color=colour, alpha=0.5)
             heights += list(y[:, 0])
             if measure == "clean_return":
@@ -124,7 +113,7 @@ def against_margin(study: Study) -> Iterator[Chart]:
         panels, ("follow or goal rate", "final cost a step"), (shown, runs["final_cost_rate"]), strict=True
     ):
         for (values, group), colour in zip(series, charts.COLOURS, strict=False):
-            label = caption(values) or " "
+            label = caption(values)
             axes.plot(
                 group["epsilon"],
                 y[group.index],

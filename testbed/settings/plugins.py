@@ -2,8 +2,8 @@
 
 import hashlib
 import importlib
-import inspect
 import sys
+from collections.abc import Iterable
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
@@ -16,39 +16,39 @@ from testbed import PACKAGES
 from testbed.settings.keys import FILE
 
 _loaded: dict[str, Any] = {}
-_local_modules: set[ModuleType] = set()
+_adopted: dict[str, Any] = {}
+_sources: dict[str, bytes] = {}
+"""Of each file's module, when it was imported."""
+_local_modules: set[str] = set()
 
 
 def load(reference: str) -> Any:
-    if reference not in _loaded:
-        where, _, name = reference.rpartition(":")
-        before = set(sys.modules)
-        try:
-            module = _from_file(Path(where)) if FILE.fullmatch(reference) else _from_name(where)
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"{where} cannot be imported: {type(error).__name__}: {error}{_hint(error)}"
-            ) from None
-        for candidate in [module, *(sys.modules[new] for new in set(sys.modules) - before)]:
-            if _is_local(candidate):
-                _local_modules.add(candidate)
-        send_by_value(cloudpickle)
-        try:
-            _loaded[reference] = reduce(getattr, name.split("."), module)
-        except AttributeError:
-            own = [
-                key
-                for key, value in vars(module).items()
-                if getattr(value, "__module__", "") == module.__name__
-            ]
-            raise unknown(f"name in {where}:", name, own) from None
-        if not callable(_loaded[reference]):
-            raise InputError(
-                f"{reference} is a {type(_loaded.pop(reference)).__name__}, not a class or function"
-            )
-    return _loaded[reference]
+    """Its definition as of now, so that an edited file or a redefined class takes effect."""
+    if reference in _adopted:
+        return _adopted[reference]
+    where, _, name = reference.rpartition(":")
+    before = set(sys.modules)
+    try:
+        module = _from_file(Path(where)) if FILE.fullmatch(reference) else _from_name(where)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{where} cannot be imported: {type(error).__name__}: {error}{_hint(error)}"
+        ) from None
+    _local_modules.update(filter(_is_local, {module.__name__} | sys.modules.keys() - before))
+    send_by_value(cloudpickle)
+    try:
+        found: Any = reduce(getattr, name.split("."), module)
+    except AttributeError:
+        own = [
+            key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__
+        ]
+        raise InputError(f"{where}: {unknown('name', name, own)}") from None
+    if not callable(found):
+        raise InputError(f"{reference} is a {type(found).__name__}, not a class or function")
+    _loaded[reference] = found
+    return found
 
 
 def _from_name(name: str) -> ModuleType:
@@ -60,13 +60,18 @@ def _from_file(path: Path) -> ModuleType:
     """The file's folder becomes a package with a private name, so it may even be called `envs`."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
-    name = "_plugins_" + hashlib.sha256(bytes(path.parent)).hexdigest()[:8]
-    if name not in sys.modules:
-        sys.modules[name] = ModuleType(name)
-        sys.modules[name].__path__ = [str(path.parent)]
-    _search_last(path.parent)
-    importlib.invalidate_caches()
-    return importlib.import_module(f"{name}.{path.stem}")
+    package = "_plugins_" + hashlib.sha256(bytes(path.parent)).hexdigest()[:8]
+    sys.modules.setdefault(package, ModuleType(package)).__path__ = [str(path.parent)]
+    name, source = f"{package}.{path.stem.replace('.', '_')}", path.read_bytes()
+    if _sources.get(name) != source:
+        _search_last(path.parent)
+        importlib.invalidate_caches()
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__, module.__package__ = str(path), package
+        _sources.pop(name, None)
+        exec(compile(source, path, "exec"), vars(module))
+        _sources[name] = source
+    return sys.modules[name]
 
 
 def _search_last(folder: Path) -> None:
@@ -81,29 +86,26 @@ def _hint(error: Exception) -> str:
     return ""
 
 
-def _is_local(module: ModuleType) -> bool:
-    """Whether it is the user's own code, which other nodes cannot be expected to have."""
-    file = getattr(module, "__file__", None)
-    if (
-        not file
-        or module.__name__.partition(".")[0] in PACKAGES
-        or sys.modules.get(module.__name__) is not module
-    ):
+def _is_local(name: str) -> bool:
+    """Whether a module is the user's own code, which other nodes cannot be expected to have."""
+    file = getattr(sys.modules[name], "__file__", None)
+    if not file or name.partition(".")[0] in (*PACKAGES, *sys.stdlib_module_names):
         return False
-    installed = {"site-packages", "dist-packages"} & set(Path(file).parts)
-    return not installed and not Path(file).is_relative_to(Path(inspect.__file__).parent)
+    return sys.modules[name].__name__ == name and not {"site-packages", "dist-packages"} & set(
+        Path(file).parts
+    )
 
 
 def send_by_value(pickler: ModuleType) -> None:
     """Makes this copy of cloudpickle carry the user's code itself, instead of its name."""
-    for module in _local_modules:
-        pickler.register_pickle_by_value(module)
+    for name in _local_modules & sys.modules.keys():
+        pickler.register_pickle_by_value(sys.modules[name])
 
 
-def export() -> bytes:
-    """Everything that has been loaded, for `adopt` in another process."""
-    return cloudpickle.dumps(_loaded)
+def export(references: Iterable[str]) -> bytes:
+    """Those of them that name plug-ins, for `adopt` in another process."""
+    return cloudpickle.dumps({name: _loaded[name] for name in _loaded.keys() & references})
 
 
 def adopt(exported: bytes) -> None:
-    _loaded.update(cloudpickle.loads(exported))
+    _adopted.update(cloudpickle.loads(exported))

@@ -28,20 +28,24 @@ COPIES: dict[str, Path] = {}
 
 
 def make_task(env: Component) -> tuple[Task, dict[str, Any]]:
-    """The task, and its options with defaults filled in."""
-    return _cached(
-        env.name,
-        json.dumps(env.options, sort_keys=True),
-        is_instance_file(env.name) and fingerprint(env.name),
-    )
+    """The task, and its options with defaults filled in. One that runs none of the user's code is reused."""
+    is_file, options = is_instance_file(env.name), json.dumps(env.options, sort_keys=True)
+    if (is_file or ":" not in env.name) and not isinstance(env.options.get("target"), str):
+        return _cached(env.name, options, is_file and fingerprint(env.name))
+    return _make(env.name, options)
 
 
 @lru_cache(maxsize=2)
 def _cached(name: str, options_json: str, _fingerprint: object) -> tuple[Task, dict[str, Any]]:
+    return _make(name, options_json)
+
+
+def _make(name: str, options_json: str) -> tuple[Task, dict[str, Any]]:
     factory, given = _factory(name)
     options = check_options(factory, len(given), json.loads(options_json), "env")
     arguments = {
-        key: plugins.load(v) if key == "target" and ":" in str(v) else v for key, v in options.items()
+        key: plugins.load(v) if key == "target" and isinstance(v, str) and ":" in v else v
+        for key, v in options.items()
     }
     with blame(name):
         made = factory(*given, **arguments)

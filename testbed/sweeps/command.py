@@ -151,7 +151,5 @@ def _settle(
     cache_folder = (
         folder / "cache" if joined and not os.environ.get(cache.VARIABLE) else cache.folder().absolute()
     )
-    settle(
-        Shared(folder, trials, search, plugins.export(), manifest["inputs"], copies, cache_folder),
-        show_progress,
-    )
+    code = plugins.export(str(value) for trial in trials for _, value in keys.flatten(trial.settings))
+    settle(Shared(folder, trials, search, code, manifest["inputs"], copies, cache_folder), show_progress)

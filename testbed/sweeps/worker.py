@@ -26,6 +26,7 @@ from testbed.sweeps.ranking import OFF_COURSE, RUNGS, running_score
 from testbed.sweeps.spec import Search
 from testbed.sweeps.trials import Trial
 
+LOST = (AttackerLost, ray.exceptions.RayActorError, ray.exceptions.ObjectLostError)
 STEP_SECONDS = 2.0
 LOCK_SECONDS = 120
 """How long to wait for a lost worker to let go of a run's folder."""
@@ -72,10 +73,10 @@ class Worker(tune.Trainable):
             try:
                 if not is_settled(folder) and not self._work_on(folder, deadline):
                     break
-            except (AttackerLost, ray.exceptions.RayActorError):
-                self._close()
-                raise  # Not this run's fault: Tune starts it again from its checkpoint.
-            except (Exception, SystemExit) as error:
+            except BaseException as error:
+                self._close()  # Its state is not fit to be saved.
+                if isinstance(error, LOST) or not isinstance(error, Exception):
+                    raise  # Not this run's fault: Tune starts it again from its checkpoint.
                 folder.mkdir(exist_ok=True)
                 report = f"{type(error).__name__}: {' '.join(str(error).split())}\n\n{traceback.format_exc()}"
                 folders.write_whole(folder / folders.ERROR, report.encode(errors="replace"))

@@ -81,7 +81,7 @@ def test_the_confusion_table_counts_the_rows(swept):
 
 def test_it_says_what_undermines_the_figures(swept, tmp_path):
     said = " ".join(notices(Study.read(swept.attrs["folder"])))
-    assert "2 of 24 trials failed" in said
+    assert "2 of 22 trials failed" in said
     assert "failed to learn in 2 of 2 runs (frozen-lake, lsvi-ucb)" in said
     assert "counts as a success too" not in said
     (tmp_path / "easy.json").write_text((CASES / "two-arm.json").read_text().replace("[0],", "[1],"))

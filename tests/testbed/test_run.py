@@ -171,3 +171,13 @@ def test_only_a_white_box_attacker_can_reach_the_model(env, attacker):
         return isinstance(item, LinearMDP) or item is certificate
 
     assert any(map(is_secret, reachable_from([views, ledger.attacker]))) == (attacker == "white-box")
+
+
+def test_an_edited_plug_in_takes_effect(tmp_path):
+    source = "class Flat:\n def __init__(self, view): pass\n def poison(self, steps): return steps.clean_reward - {}"
+    for change in (1, 2):
+        (tmp_path / "flat.py").write_text(source.format(change))
+        result = testbed.run(
+            SMALL, attacker=f"{tmp_path}/flat.py:Flat", episodes=10, out=tmp_path / str(change)
+        )
+        assert result["cost"] == pytest.approx(50 * change)

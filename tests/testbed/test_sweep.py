@@ -16,6 +16,7 @@ in_ray = pytest.mark.usefixtures("ray_session")
 
 @in_ray
 def test_a_sweep_has_a_folder_a_row_and_curves_for_each_run(tmp_path):
+    tmp_path /= "mes résultats #1 [100%]?"
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
     from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
