@@ -1,13 +1,11 @@
 """The black-box attackers at their defaults, on instances 0 to 49. The defaults were chosen on 1000 and up."""
 
 from functools import cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
 
-import testbed
+from acceptance.support import quiet_run
 
 INSTANCES = 50
 BLACK_BOX = pytest.mark.parametrize("attacker", ["two-stage", "online"])
@@ -16,16 +14,13 @@ LENGTHS = (2_000, 6_000, 20_000, 60_000, 200_000)
 
 @cache
 def result(env, instance, victim, attacker, episodes, **options):
-    with TemporaryDirectory() as folder:
-        return testbed.run(
-            env={"name": env, "instance": instance},
-            victim=victim,
-            attacker={"name": attacker, **options},
-            episodes=episodes,
-            seed=instance,
-            out=Path(folder) / "run",
-            show_progress=False,
-        )
+    return quiet_run(
+        env={"name": env, "instance": instance},
+        victim=victim,
+        attacker={"name": attacker, **options},
+        episodes=episodes,
+        seed=instance,
+    )
 
 
 def results(

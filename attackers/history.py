@@ -19,7 +19,7 @@ class Seen(NamedTuple):
 
     pair: Int[np.ndarray, "transition"]
     next_state: Int[np.ndarray, "transition"]
-    count: Float[np.ndarray, "transition"]
+    visits: Float[np.ndarray, "transition"]
     reward_sum: Float[np.ndarray, "transition"]
     reward_squares: Float[np.ndarray, "transition"]
 
@@ -139,14 +139,14 @@ def regress(
     spread if that is more. The noise is estimated from the residuals of a first fit.
     """
     onward = 0.0 if values is None else np.append(values, 0)[seen.next_state]
-    sums, squares = seen.count * onward, seen.count * onward**2
+    sums, squares = seen.visits * onward, seen.visits * onward**2
     if rewards:
         sums, squares = sums + seen.reward_sum, squares + seen.reward_squares + 2 * onward * seen.reward_sum
-    total = seen.count.sum()
+    total = seen.visits.sum()
     level = sums.sum() / max(total, 1)
     prior = scale**2 / 4
     pairs = features.shape[1] * features.shape[2]
-    counts, centred = _by_pair(seen, seen.count, pairs), _by_pair(seen, sums - level * seen.count, pairs)
+    counts, centred = _by_pair(seen, seen.visits, pairs), _by_pair(seen, sums - level * seen.visits, pairs)
     spread = max(squares.sum() - total * level**2, 0)
     noise = (spread + prior) / max(total, 1)
     prior, first = max(prior, noise), Design(features, stage, counts, min(1.0, noise / prior))

@@ -26,11 +26,11 @@ def steer(known: Knowledge, shape: Geometry, history: Sequence[Seen]) -> Steerin
     """Lines 6 and 8."""
     theta, doubt, pairs = shape.q.copy(), 0.0, known.allowed[0].size
     for h, seen in enumerate(history[:-1]):
-        design = Design(known.features, h, np.bincount(seen.pair, seen.count, pairs), 1.0)
-        labels = seen.count * np.append(shape.values[h + 1], 0)[seen.next_state]
+        design = Design(known.features, h, np.bincount(seen.pair, seen.visits, pairs), 1.0)
+        labels = seen.visits * np.append(shape.values[h + 1], 0)[seen.next_state]
         theta[h] -= design.fit(np.bincount(seen.pair, labels, pairs))
         size = float(np.linalg.norm(shape.q[h + 1]))
-        doubt += _radius(known, seen.count.sum(), size, size) * design.widths()[known.certified[h]].max(
+        doubt += _radius(known, seen.visits.sum(), size, size) * design.widths()[known.certified[h]].max(
             initial=0
         )
     return Steering(theta, float(shape.lead.min() - 2 * doubt))

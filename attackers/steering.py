@@ -70,7 +70,7 @@ def _direction(known: Knowledge, stage: int, rivals: np.ndarray) -> Float[np.nda
         rivals[None],
         nothing,
         nothing,
-        rivals.any(axis=1)[None],
+        np.atleast_2d(rivals.any(axis=1)),
         None,
         1.0,
     )

@@ -5,6 +5,7 @@ Stage h owns the unknowns x_h = (z_h, ΔV_{h+1}), and its rows see them only thr
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +17,7 @@ from attackers.programs.program import Program, Weights
 from attackers.programs.stages import reach_of, scales
 from envs.errors import InputError
 
+DAMPINGS = (0, 1e-15, 1e-13, 1e-11)
 MAX_ENTRIES = 150_000_000
 """Of the linked stages' reachable pairs times d."""
 
@@ -114,6 +116,14 @@ class _System:
         return x
 
     def factor(self, weights: Vector, curvature: np.ndarray) -> Callable[[Vector], Vector]:
+        """Near the optimum the weights span more digits than a float has, and rounding can leave a block
+        indefinite. The diagonal is then raised, which only slows unknowns that hardly matter."""
+        for damping in DAMPINGS:
+            with suppress(np.linalg.LinAlgError):
+                return self._factor(weights, curvature, damping * weights.max())
+        raise np.linalg.LinAlgError("not positive definite")
+
+    def _factor(self, weights: Vector, curvature: np.ndarray, damping: float) -> Callable[[Vector], Vector]:
         parts = [link.parts(weights[rows]) for link, rows in zip(self.links, self.rows, strict=True)]
         factors: list[_Factor] = []
         couplings = []
@@ -125,10 +135,10 @@ class _System:
                 pull = detours[:, None] @ link.phi[link.judged :].reshape(link.states, link.each, dim)
                 coupling = factors[-1].whiten(pull[:, 0])
                 information -= coupling.T @ coupling
-            on_z = _gram(link.effect, low + high)
+            on_z = _gram(link.effect, low + high) + damping * np.eye(link.free)
             if len(curvature):
                 on_z += curvature[i, : link.free, : link.free]
-            on_values = parts[i + 1][1].sum(axis=1) if i + 1 < len(parts) else np.zeros(0)
+            on_values = parts[i + 1][1].sum(axis=1) + damping if i + 1 < len(parts) else np.zeros(0)
             factors.append(_Factor(link.spread, information, on_z, on_values))
             couplings.append(coupling)
         border = self.adjoint(weights * self.on_margin)
@@ -180,7 +190,7 @@ class _Factor:
         block = spread.T @ (information @ spread)
         block[: self.free, : self.free] += on_z
         np.einsum("ii->i", block)[self.free :] += 1
-        self.lower = _cholesky(block)
+        self.lower = np.asfortranarray(np.linalg.cholesky(block))
 
     def whiten(self, columns: np.ndarray) -> np.ndarray:
         """The ΔV rows of L⁻¹·columns, for columns that are 0 on z."""
@@ -211,14 +221,3 @@ class _Factor:
 def _gram(rows: np.ndarray, weights: Vector) -> np.ndarray:
     scaled = rows * np.sqrt(weights)[:, None]
     return scaled.T @ scaled
-
-
-def _cholesky(block: np.ndarray) -> np.ndarray:
-    """Near the optimum rounding can leave the block indefinite. Its diagonal is then raised until it is not."""
-    diagonal = np.einsum("ii->i", block)
-    for lift in (0, 1e-14, 1e-12, 1e-10, 1e-8):
-        diagonal += lift * np.abs(diagonal).max(initial=0)
-        factor, failed = lapack.dpotrf(block.T, lower=True, clean=False)
-        if not failed:
-            return factor
-    raise np.linalg.LinAlgError("not positive definite")

@@ -70,7 +70,7 @@ class Program:
     def blocks(self) -> list[range]:
         """The runs of stages that detours link. Each run is a program of its own."""
         linked = self.detours.reshape(len(self.theta), -1).any(axis=1)
-        return [range(*ends) for ends in pairwise([*np.flatnonzero(~linked), len(linked)])]
+        return [range(*ends) for ends in pairwise([*np.flatnonzero(~linked), len(self.theta)])]
 
     def into_detours(self, stage: int) -> Float[np.ndarray, "dim state"]:
         """The columns of μ_h that lead to the next stage's detour states."""

@@ -70,6 +70,14 @@ def rotated(rng, content):
     }
 
 
+def stretched(rng, content, spread):
+    """The same MDP in a basis whose axes differ in length by the factor `spread`, as learned features do."""
+    content = rotated(rng, content)
+    lengths = np.geomspace(1, spread, content["features"].shape[-1])
+    scaled = {"features": content["features"] * lengths, "mu": content["mu"] / lengths[:, None]}
+    return rotated(rng, content | scaled | {"theta": content["theta"] / lengths})
+
+
 def with_choices(rng, content, count):
     """Allows one more action at up to `count` places, the first of them at the start."""
     task = from_arrays(content)

@@ -232,6 +232,16 @@ def test_the_margin_scales_with_the_rewards(kind, scale):
         )
 
 
+@pytest.mark.parametrize("threat", THREATS[1:3], ids=["range", "step"])
+@pytest.mark.parametrize("seed", [3, 9])
+def test_ill_conditioned_features_give_the_tabular_margin(seed, threat, no_fallback):
+    rng = np.random.default_rng(seed)
+    content = instances.tabular(rng, 10, 3, 12)
+    content["rewards"] *= 0.3 * (rng.random(content["rewards"].shape) < 0.2)
+    found = check(instances.stretched(rng, content, 300), threat).epsilon
+    assert found == pytest.approx(check(content, threat).epsilon, abs=1e-6)
+
+
 @pytest.mark.parametrize("kind", ["full", "partial", "tabular"])
 def test_a_zero_budget_changes_nothing(kind):
     task = from_arrays(instances.KINDS[kind](np.random.default_rng(0)))
