@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -92,19 +93,30 @@ def claim(folder: Path, patience: float = 0) -> FileLock:
     return lock
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """A reader finds the old file or the new one, whenever the writer dies."""
+def write_whole(path: Path, data: bytes, *, durable: bool = False) -> None:
+    """A reader finds the old file or the new one, whenever the writer dies.
+
+    A `durable` file vouches for those beside it: even after a power cut, it exists only if they are complete.
+    """
     partial = path.with_name(path.name + PARTIAL)
-    with partial.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
+    partial.write_bytes(data)
+    if durable:
+        with ThreadPoolExecutor() as pool:  # Side by side, they share one wait for the disk.
+            list(pool.map(_sync, filter(Path.is_file, path.parent.iterdir())))
     partial.replace(path)
 
 
-def write_json(path: Path, content: Mapping[str, Any], indent: int | None = 2) -> None:
+def _sync(path: Path) -> None:
+    if path.name != LOCK:  # On network storage, closing any handle of it would release the lock.
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+
+
+def write_json(
+    path: Path, content: Mapping[str, Any], indent: int | None = None, *, durable: bool = False
+) -> None:
     text = json.dumps({"format": FORMAT, **content}, indent=indent, ensure_ascii=False)
-    write_whole(path, f"{text}\n".encode())
+    write_whole(path, f"{text}\n".encode(), durable=durable)
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -23,10 +23,12 @@ class Checkpoint(NamedTuple):
     cpu_seconds: float
 
 
-def save(folder: Path, checkpoint: Checkpoint, inputs: dict[str, str]) -> None:
+def save(folder: Path, checkpoint: Checkpoint, inputs: dict[str, str], durable: bool) -> None:
     """`inputs` are the digests of the files that the run reads. They and the versions form a line of JSON."""
     stamp = json.dumps(folders.versions() | inputs).encode()
-    folders.write_whole(folder / folders.CHECKPOINT, stamp + b"\n" + cloudpickle.dumps(checkpoint))
+    folders.write_whole(
+        folder / folders.CHECKPOINT, stamp + b"\n" + cloudpickle.dumps(checkpoint), durable=durable
+    )
 
 
 def load(folder: Path, inputs: dict[str, str]) -> Checkpoint | None:

@@ -18,7 +18,7 @@ RANDOM_STEPS = 2_000
 def write_certificate(folder: Path, certificate: Certificate) -> None:
     """Without θ†, which is large and which `testbed certify` gives again."""
     content = {key: value for key, value in certificate.to_json().items() if key != "theta"}
-    folders.write_json(folder / folders.CERTIFICATE, content, indent=None)
+    folders.write_json(folder / folders.CERTIFICATE, content)
 
 
 def reference_returns(task: Task, rng: np.random.Generator) -> dict[str, float | None]:
@@ -57,4 +57,4 @@ def write_policies(folder: Path, task: Task, learned: Policy) -> None:
         mass = occupancy(mdp, policy)
         actions = policy[mass.argmax(axis=0), np.arange(mdp.states)]
         content[name] = {"actions": actions.tolist(), "visits": mass.sum(axis=0).round(6).tolist()}
-    folders.write_json(folder / folders.POLICIES, {"grid": task.grid, "policies": content}, indent=None)
+    folders.write_json(folder / folders.POLICIES, {"grid": task.grid, "policies": content})

@@ -42,7 +42,7 @@ class Experiment(ExitStack):
         self.plan, self.task, self.certificate = plan, briefing.task, briefing.certificate
         self.folder, self._inputs = folder, inputs
         saved = checkpoint.load(folder, inputs)
-        if not (folder / folders.CONFIG).exists():
+        if saved is None:
             folders.write_whole(folder / folders.CONFIG, yaml_files.dump(plan.settings))
         if self.certificate is not None and self.task.model is not None and saved is None:
             context.write_certificate(folder, self.certificate)
@@ -144,7 +144,7 @@ class Experiment(ExitStack):
         if len(running := self._ledger.abandon()):
             self._logs.add_unfinished(running)
 
-    def save(self) -> None:
+    def save(self, *, durable: bool = True) -> None:
         start = time.monotonic()
         lengths = self._logs.lengths()
         state = checkpoint.Checkpoint(
@@ -156,14 +156,14 @@ class Experiment(ExitStack):
             self.seconds,
             time.process_time() - self._cpu_zero,
         )
-        checkpoint.save(self.folder, state, self._inputs)
+        checkpoint.save(self.folder, state, self._inputs, durable)
         self._flushed = self._saved = time.monotonic()
         self._save_seconds = self._saved - start
 
     def finish(self) -> dict[str, Any]:
         """Judges the run where it stands, and writes `result.json`."""
         self._abandon_running()
-        self.save()
+        self.save(durable=False)  # The result makes it so.
         task, statement, config = self.task, self._statement, self.plan.config
         evaluation = None
         if self.victim.evaluated or not task.finite:
@@ -192,7 +192,7 @@ class Experiment(ExitStack):
         self._logs.add_scalars(self.position, final)
         self._logs.flush()
         context.write_policies(self.folder, task, self.victim.act)
-        folders.write_json(self.folder / folders.RESULT, result)
+        folders.write_json(self.folder / folders.RESULT, result, indent=2, durable=True)
         return {"format": folders.FORMAT, **result}
 
 

@@ -98,14 +98,9 @@ class Logs:
         self._ended, self._curves, self._events = [], [], []
 
     def lengths(self) -> dict[str, int]:
-        """Of the files, once all that was added is safely on disk."""
+        """Of the files, with all that was added."""
         self.flush()
-        lengths = {}
-        for name in FILES:
-            with (self._folder / name).open("ab") as file:
-                os.fsync(file.fileno())
-                lengths[name] = file.tell()
-        return lengths
+        return {name: (self._folder / name).stat().st_size for name in FILES}
 
     def _write_episodes(self, rows: Accounts, finished: bool) -> None:
         columns = as_columns(rows, self._task, self.rows, finished)

@@ -89,7 +89,10 @@ def _hint(error: Exception) -> str:
 def _is_local(name: str) -> bool:
     """Whether a module is the user's own code, which other nodes cannot be expected to have."""
     file = getattr(sys.modules[name], "__file__", None)
-    if not file or name.partition(".")[0] in (*PACKAGES, *sys.stdlib_module_names):
+    if not (file and Path(file).is_absolute()) or name.partition(".")[0] in (
+        *PACKAGES,
+        *sys.stdlib_module_names,
+    ):
         return False
     return sys.modules[name].__name__ == name and not {"site-packages", "dist-packages"} & set(
         Path(file).parts

@@ -125,7 +125,7 @@ def _run(
         if joined := bool(address) or cluster.size() > 1:
             cluster.check_shared(folder)
         if not resuming:
-            folders.write_json(folder / folders.SWEEP, manifest, indent=None)
+            folders.write_json(folder / folders.SWEEP, manifest, durable=True)
         stack.callback(lambda: table.write_csv(table.collect(folder), folder / folders.TABLE))
         _settle(manifest, trials, folder, joined, show_progress)
 
