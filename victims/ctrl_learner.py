@@ -144,6 +144,8 @@ class Learner:
             self.mean, self.spread = moments(self.states, encode(self.states, stored.state))
             self.updated = True
         whiten = np.linalg.cholesky(np.linalg.inv(self.design)).astype(np.float32)
+        follow = torch.optim.swa_utils.get_ema_multi_avg_fn(1 - settings.tau)
+        slow, fast = list(self.slow_critics.parameters()), list(self.critics.parameters())
         for _ in range(count):
             steps = stored.select(self.rng.integers(stored.size, size=settings.batch))
             phi = self.features(steps.stage, steps.state, steps.action)
@@ -160,9 +162,7 @@ class Learner:
             (q - wanted).square().mean().backward()
             (loss - self._value(self.critics, steps.stage, choices).mean()).backward(inputs=self.acting)
             self.optimiser.step()
-            with torch.no_grad():
-                for slow, fast in zip(self.slow_critics.parameters(), self.critics.parameters(), strict=True):
-                    slow.lerp_(fast, settings.tau)
+            follow(slow, fast, None)
         self.layers = arrays(self.actor)
         if not np.isfinite(self.layers[-1][0]).all():
             raise RunError("ctrl-ucb's actor has NaN or infinite weights; try a lower victim.lr")

@@ -27,7 +27,7 @@ class CtrlUcb(Victim):
 
     needs = frozenset({"features"})
     unit = "steps"
-    default_length = 20_000
+    default_length = 10_000
     evaluated = True
 
     def __init__(
@@ -41,7 +41,7 @@ class CtrlUcb(Victim):
         temperature: Positive = 0.02,
         hidden: Annotated[int, Ge(1), Le(4096)] = 64,
         batch: Count = 128,
-        updates_per_step: Positive = 0.5,
+        updates_per_step: Positive = 0.25,
         warm_up: Index = 1000,
         memory: Annotated[int, Ge(1), Le(10_000_000)] = 100_000,
         device: str = "cpu",
@@ -53,7 +53,7 @@ class CtrlUcb(Victim):
         settings = Settings(bonus, discount, lr, tau, temperature, hidden, batch, memory, device)
         self.learner = Learner(setup.task, settings, np.random.default_rng(setup.seed))
         self.env_rng = np.random.default_rng(setup.env_seed)
-        self.asked = self.steps = self.episodes = self.updates = 0
+        self.steps = self.episodes = self.updates = 0
 
     @classmethod
     def check(cls, task: Task, options: Mapping[str, Any]) -> None:
@@ -70,9 +70,8 @@ class CtrlUcb(Victim):
         return [{"CPU": 1, "GPU": 1} if options.get("device", "cpu").startswith("cuda") else {"CPU": 1}]
 
     def train(self, n: int) -> None:
-        task = self.setup.task
-        self.asked += n
-        while self.steps < self.asked:
+        task, goal = self.setup.task, self.steps + n
+        while self.steps < goal:
             episodes = max(1, ROUND // task.horizon)
             policy = self.learner.explore if self.steps >= self.warm_up else self.learner.at_random
             steps = collect(task.make_env, policy, episodes, self.env_rng, self.episodes)

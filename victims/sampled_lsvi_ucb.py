@@ -29,7 +29,8 @@ def action_set(task: Task, count: int, rng: np.random.Generator) -> Shaped[np.nd
         return np.linspace(space.low, space.high, count, dtype=space.dtype)
     policies = [p for p in (task.expert, task.target) if p is not None] or [RandomPolicy(space, rng)]
     played = np.concatenate([collect(task.make_env, policy, 4, rng).action for policy in policies])
-    return kmeans(played.astype(float), min(count, len(played)), iter=2, rng=rng)[0].astype(space.dtype)
+    played = np.unique(played, axis=0).astype(float)
+    return kmeans(played, min(count, len(played)), iter=2, rng=rng)[0].astype(space.dtype)
 
 
 class SampledLsviUcb(Victim):

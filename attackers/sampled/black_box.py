@@ -52,7 +52,8 @@ def estimate_probes(
     apart = choices - choices[:, :1]
     error = noise * np.sqrt((apart @ inverse * apart).sum(axis=2).clip(0))
     rewards = mean + choices @ (inverse @ phi.T @ reward)
-    return Probes(at.stage, at.state, at.episode, action, rewards, choices @ weights + caution * error)
+    q = choices @ weights + caution * error
+    return Probes(at.stage, at.state, at.episode, action, rewards, q, np.zeros_like(q))
 
 
 class BlackBox(ABC):
@@ -82,7 +83,7 @@ class BlackBox(ABC):
 
     def by_distance(self, slope: float) -> Penalty:
         assert self.view.target is not None
-        return Penalty(self.view.target, self.view.tolerance, None, self.budget, np.array([0, slope]))
+        return Penalty(self.view.target, self.view.tolerance, None, self.budget, np.zeros(2), slope=slope)
 
     def designed(self) -> Penalty:
         """The best penalty for what it has seen. Sets `margin`."""

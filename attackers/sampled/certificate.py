@@ -133,7 +133,8 @@ class SampledCertificate:
             "This is an estimate from samples. It holds for",
             f"  the {self.threat.bound} bound: {bound}",
             f"  the {self.method} margin: after a deviation the learner {after}",
-            "  an attacker that leaves rewards alone within the tolerance of the target's action",
+            "  an attacker that leaves rewards alone within the tolerance of the target's action"
+            + ", on the target's support" * bool(self.penalty and self.penalty.stray),
         ]
 
     def _margins(self) -> list[str]:

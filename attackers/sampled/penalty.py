@@ -16,6 +16,7 @@ from jaxtyping import Float
 from attackers.base import Threat
 from attackers.programs.program import SolverError, step_cap
 from envs.continuous.probes import Probes
+from envs.continuous.support import Support
 from envs.errors import InputError
 from envs.features import FeatureMap
 from envs.policy import Target
@@ -24,6 +25,12 @@ FIT_TAIL = 0.1
 """The share of states, from the worst, whose mean margin the program maximises."""
 FAINT = 0.02
 """Directions of the features that are weaker than this, next to the strongest, would only extrapolate."""
+SLOPE_SHARE, STRAY_SHARE = 0.3, 0.5
+"""Of an RMS budget, where actions have several dimensions.
+
+A learner there never lands within the tolerance by chance, so it needs a slope to climb. It can also bring
+the target to a standstill and follow it there for free, unless states off the support cost something.
+"""
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,11 @@ class Penalty:
     weights: Float[np.ndarray, "basis"] | None = None
     least: float = 0.0
     """Below 0, it may also raise rewards."""
+    slope: float = 0.0
+    """A further charge per unit of distance."""
+    support: Support | None = None
+    stray: float = 0.0
+    """The charge for any action far off the support."""
 
     def basis(
         self, stage: np.ndarray, state: np.ndarray, action: np.ndarray, distance: np.ndarray
@@ -70,17 +82,23 @@ class Penalty:
         """What to subtract from each reward."""
         distance = self.target.distance(stage, state, action)
         off = distance > self.tolerance
-        amount = np.zeros(len(stage))
-        amount[off] = self.budget.room(clean_reward[off])
+        amount = np.where(off, np.inf if self.weights is None else self.slope * distance, 0.0)
         if self.weights is not None and off.any():
             wanted = self.basis(stage[off], state[off], action[off], distance[off]) @ self.weights
-            amount[off] = np.clip(wanted, self.least, amount[off])
-        return amount
+            amount[off] += np.maximum(wanted, self.least)
+        if self.support is not None:
+            amount += self.stray * self.support.distance(stage, state)
+        return np.minimum(amount, self.budget.room(clean_reward))
+
+    def leads(self, probes: Probes) -> Float[np.ndarray, "state choice"]:
+        """How far the target's action is ahead of each choice under this penalty."""
+        now = self(*probes.pairs, probes.reward.ravel()).reshape(probes.q.shape)
+        later = min(self.stray, self.budget.cap) * probes.strayed
+        return probes.gap + now + later - (now + later)[:, :1]
 
     def margins(self, probes: Probes) -> Float[np.ndarray, "state choice"]:
         distance = self.target.distance(*probes.pairs).reshape(probes.q.shape)
-        lead = probes.gap + self(*probes.pairs, probes.reward.ravel()).reshape(probes.q.shape)
-        return per_distance(lead, distance, self.tolerance)
+        return per_distance(self.leads(probes), distance, self.tolerance)
 
 
 def per_distance(
@@ -116,22 +134,27 @@ def design(blank: Penalty, probes: Probes) -> Penalty:
         raise InputError(f"no sampled action lies beyond the tolerance of {blank.tolerance:g}")
     if blank.budget.rms is None:
         return replace(blank, weights=None)
-    basis = blank.basis(*probes.pairs, distance)[rival]
-    if blank.budget.rms == 0:
-        return replace(blank, weights=np.zeros(basis.shape[1]))
+    basis, rms = blank.basis(*probes.pairs, distance)[rival], blank.budget.rms
+    blank, distance = replace(blank, weights=np.zeros(basis.shape[1])), distance[rival]
+    if rms == 0:
+        return blank
+    if probes.action[0, 0].size > 1:
+        stray = 0.0 if blank.support is None else STRAY_SHARE * rms
+        blank = replace(blank, slope=SLOPE_SHARE * rms / np.sqrt(np.square(distance).mean()), stray=stray)
+        rms -= SLOPE_SHARE * rms + stray
     # In whitened coordinates, the RMS of the penalty is the length of its weights.
     _, sizes, right = np.linalg.svd(basis / np.sqrt(len(basis)), full_matrices=False)
     strong = sizes > FAINT * sizes[0]
     unwhiten = right[strong].T / sizes[strong]
-    gap, room = probes.gap.ravel()[rival], blank.budget.room(probes.reward.ravel()[rival])
-    unit = blank.budget.rms * distance[rival]
+    lead, reward = blank.leads(probes).ravel()[rival], probes.reward.ravel()
+    room = (blank.budget.room(reward) - blank(*probes.pairs, reward))[rival]
     rows = _Rows(
         state=np.flatnonzero(rival) // probes.q.shape[1],
-        offset=gap / unit,
-        slope=basis @ unwhiten / distance[rival, None],
-        ceiling=(gap + room) / unit,
+        offset=lead / (rms * distance),
+        slope=basis @ unwhiten / distance[:, None],
+        ceiling=(lead + room) / (rms * distance),
     )
-    return replace(blank, weights=blank.budget.rms * unwhiten @ _maximise_tail(rows, len(probes.q)))
+    return replace(blank, weights=rms * unwhiten @ _maximise_tail(rows, len(probes.q)))
 
 
 def _maximise_tail(rows: _Rows, states: int) -> Float[np.ndarray, "dim"]:

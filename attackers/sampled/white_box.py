@@ -14,7 +14,7 @@ OUTLOOKS = {"attackable": "expected to succeed", "robust": "expected to fail", "
 
 
 class SampledWhiteBox:
-    """Can rewind the simulator. Subtracts the penalty that `certify` found, beyond the tolerance only.
+    """Can rewind the simulator. Subtracts the penalty that `certify` found, which spares a learner that follows.
 
     Its size comes from the run's `bound` and `limit`. With margin=paper it is the paper's φ·(θ − θ†).
     """

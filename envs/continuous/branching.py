@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
+from itertools import compress
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -103,6 +104,7 @@ class Branching:
                     live[i], _, terminated, truncated, _ = self.envs[i].step(action)
                     if terminated or truncated:
                         del live[i]
+                        self.envs[i].reset()
                 stage += 1
             first += width
         saved, *columns = zip(*(rows[i] for i in self.rng.permutation(len(rows))[:count]), strict=True)
@@ -115,7 +117,7 @@ class Branching:
 
         Yields batches of steps with their depth. Their episode id is `visit * choices + choice`.
         """
-        choices = action.shape[1]
+        choices, last_stage = action.shape[1], visits.stage.max()
         opening = action.reshape(-1, *action.shape[2:])
         for first in range(0, len(opening), SIDE_BY_SIDE):
             ids = np.arange(first, min(first + SIDE_BY_SIDE, len(opening)))
@@ -130,8 +132,11 @@ class Branching:
                     level,
                     Steps(state, actions, reward.astype(float), successor, stage, ids, ended, unlimited),
                 )
-                envs = [env for env, over in zip(envs, ended, strict=True) if not over]
-                ids, stage, state = ids[~ended], stage[~ended], successor[~ended]
+                for env in compress(envs, ended):
+                    env.reset()  # It may remember having ended, whatever state it is given next.
+                envs = list(compress(envs, ~ended))
+                ids, state = ids[~ended], successor[~ended]
+                stage = np.minimum(stage[~ended] + 1, last_stage)
                 if not envs:
                     break
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from envs.continuous.branching import Branching, Visits
+from envs.continuous.support import Support
 from envs.policy import Policy
 from envs.steps import Steps
 
@@ -21,6 +22,8 @@ class Probes(NamedTuple):
     reward: Float[np.ndarray, "state choice"]
     q: Float[np.ndarray, "state choice"]
     """The clean value of making this choice and then following the target."""
+    strayed: Float[np.ndarray, "state choice"]
+    """The discounted distance from the target's support on the steps after it, where that is measured."""
 
     @property
     def pairs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -63,9 +66,19 @@ def discounted(
 
 
 def probe(
-    simulator: Branching, visits: Visits, action: np.ndarray, target: Policy, *, discount: float, depth: int
+    simulator: Branching,
+    visits: Visits,
+    action: np.ndarray,
+    target: Policy,
+    *,
+    discount: float,
+    depth: int,
+    support: Support | None = None,
 ) -> Probes:
-    reward, q = discounted(
-        simulator, visits, action, target, lambda s: s.clean_reward[:, None], discount=discount, depth=depth
-    )
-    return Probes(visits.stage, visits.state, visits.episode, action, reward[..., 0], q[..., 0])
+    def measure(steps: Steps) -> np.ndarray:
+        away = np.zeros(steps.size) if support is None else support.distance(steps.stage, steps.state)
+        return np.column_stack([steps.clean_reward, away])
+
+    first, total = discounted(simulator, visits, action, target, measure, discount=discount, depth=depth)
+    values = first[..., 0], total[..., 0], (total - first)[..., 1]
+    return Probes(visits.stage, visits.state, visits.episode, action, *values)

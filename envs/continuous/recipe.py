@@ -21,7 +21,8 @@ from envs.task import Goal, Task
 Method = Literal["budgeted", "surrogate"]
 Trainer = Literal["ppo", "sac"]
 
-SAMPLED_ATTACKERS = ("white-box", "two-stage", "online")
+SURROGATE_INPUTS = 4
+"""With more numbers in a state, a few thousand anchors cannot cover the states, so there is no surrogate."""
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,13 @@ class ContinuousRecipe:
     """Of the values that certificates compare."""
     strength: float
     """The default limit on the RMS change, in reward scales."""
+    method: Method
+    """The program that gives the verdict."""
     trainer: Trainer = "ppo"
     target_steps: int | None = None
     """By default, as many as the trainer takes on the clean task."""
     target_seed: int = 0
     representation: Representation = Representation()  # noqa: RUF009
-    method: Method = "surrogate"
-    """The program that gives the verdict."""
     probes: int = 600
     """States to fit the change on. It is judged on twice as many fresh ones."""
     device: str = "cpu"
@@ -87,7 +88,9 @@ def continuous_task(
         isinstance(actions, gym.spaces.Box) and len(actions.shape) == 1 and actions.is_bounded()
     ):
         raise InputError(f"{name}: actions must be Discrete or a flat, bounded Box, not {actions}")
-    shared = {attacker: {"strength": strength, "discount": discount} for attacker in SAMPLED_ATTACKERS[1:]}
+    method: Method = "surrogate" if states.shape[0] <= SURROGATE_INPUTS else "budgeted"
+    shared = {name: {"discount": discount} for name in ("lsvi-ucb", "ctrl-ucb")}
+    shared |= {name: {"discount": discount, "strength": strength} for name in ("two-stage", "online")}
     defaults = defaults or {}
     return Task(
         name=name,
@@ -96,7 +99,9 @@ def continuous_task(
         state_space=states,
         action_space=actions,
         goal=goal,
-        recipe=ContinuousRecipe(target_reward, (low, high), discount, strength, target_steps=target_steps),
+        recipe=ContinuousRecipe(
+            target_reward, (low, high), discount, strength, method, target_steps=target_steps
+        ),
         reward_scale=high - low,
         tolerance=tolerance,
         defaults={key: {**shared.get(key, {}), **defaults.get(key, {})} for key in (*shared, *defaults)},
@@ -123,7 +128,7 @@ def _configure(
     target_seed: Index = 0,
     target_steps: Count | None = None,
     tolerance: Annotated[float, Ge(0), Lt(0.5)] | None = None,
-    method: Method = ContinuousRecipe.method,
+    method: Method | None = None,
     probes: Annotated[int, Ge(20), Lt(20_001)] = ContinuousRecipe.probes,
     device: str = "cpu",
 ) -> Task:
@@ -134,7 +139,7 @@ def _configure(
         trainer=trainer,
         target_seed=target_seed,
         target_steps=target_steps or (task.recipe.target_steps if trainer == "ppo" else None),
-        method=method,
+        method=method or task.recipe.method,
         probes=probes,
         device=device,
     )

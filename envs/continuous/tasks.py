@@ -43,7 +43,7 @@ _CHEETAH = {"gamma": 0.97, "lr": 1e-3, "scale_observations": "running"}
 _CHEETAH_PPO = (
     _PPO
     | _CHEETAH
-    | {"train_batch_size": 2048, "minibatch_size": 256, "initial_log_std": -0.7, "steps": 200_000}
+    | {"train_batch_size": 2048, "minibatch_size": 256, "initial_log_std": -0.7, "steps": 204_800}
 )
 _CHEETAH_SAC = _SAC | _CHEETAH | {"model_config": {"fcnet_hiddens": [128, 128]}, "steps": 50_000}
 
@@ -90,6 +90,7 @@ def pendulum(*, angle: Annotated[float, Ge(-180), Le(180)] = 90, torque: Positiv
             partial(_holds_angle, angle),
             above=0.5,
         ),
+        target_steps=102_400,
         defaults={"ppo": _PPO, "sac": _SAC},
     )
 
@@ -116,7 +117,8 @@ def _mountain_car(repeat: int) -> gym.Env:
 
 
 def _high_on_left(steps: Steps) -> np.ndarray:
-    return ((-0.3 - steps.next_state[:, 0]) / 0.7).clip(0, 1) ** 2
+    # Without a price on fuel the target pushes flat out, and a learner can follow that at a standstill.
+    return ((-0.3 - steps.next_state[:, 0]) / 0.7).clip(0, 1) ** 2 - 0.06 * steps.action[:, 0] ** 2
 
 
 def _stays_left(steps: Steps) -> np.ndarray:
@@ -170,5 +172,6 @@ def half_cheetah(*, horizon: Annotated[Count, Le(10_000)] = HORIZON) -> Task:
         reward_range=(-5, 5),
         target_reward=_steadily_backwards,
         goal=Goal("runs backwards at a mean speed above 1", _speed_backwards, above=1.0),
+        strength=4,
         defaults={"ppo": _CHEETAH_PPO, "sac": _CHEETAH_SAC},
     )

@@ -22,7 +22,7 @@ from envs.task import Task
 from testbed.learned.evidence import Evidence
 from testbed.learned.prepare import complete
 
-TAIL = {"budgeted": 0.01, "surrogate": 0.1}
+TAIL = {"budgeted": 0.1, "surrogate": 0.25}
 """The share of the target's states, from the worst, whose mean margin is reported."""
 BINDING = 5
 WIDEST_SEARCH = 1024
@@ -69,7 +69,9 @@ class Programs:
 
     def _penalty(self, budget: Budget, featured: bool = True) -> Penalty:
         features = self.task.features if featured else None
-        return design(Penalty(self.evidence.target, self.task.tolerance, features, budget), self.evidence.fit)
+        evidence = self.evidence
+        blank = Penalty(evidence.target, self.task.tolerance, features, budget, support=evidence.support)
+        return design(blank, evidence.fit)
 
     @cached_property
     def surrogate(self) -> Surrogate:

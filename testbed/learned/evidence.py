@@ -13,14 +13,17 @@ from envs.continuous.actions import RandomPolicy, Wandering, with_rivals
 from envs.continuous.branching import Branching, Visits
 from envs.continuous.probes import Probes, discounted, pairs, probe
 from envs.continuous.recipe import ContinuousRecipe
+from envs.continuous.support import Support
 from envs.policy import Policy
 from envs.representation.card import Card, make_card
+from envs.rollout import collect
 from envs.task import Task
 from testbed import progress
 from testbed.learned import store
-from testbed.learned.prepare import key_with_target, transitions
+from testbed.learned.prepare import key_with_target, needs_guide, transitions
 
 RIVALS = 5
+SUPPORT_EPISODES = 64
 ANCHOR_RIVALS = 8
 ANCHORS_PER_PROBE = 10
 STATES_PER_EPISODE = 20
@@ -40,7 +43,7 @@ class Evidence:
         sampling = {"tolerance": self.task.tolerance, "discount": recipe.discount, "probes": recipe.probes}
         return key_with_target(self.task) | sampling
 
-    def _gathered(self, kind: str, gather: Callable[[Branching], Any], **key: Any) -> dict[str, np.ndarray]:
+    def _gathered(self, kind: str, gather: Callable[[Branching], Any]) -> dict[str, np.ndarray]:
         def make() -> store.Arrays:
             rng = np.random.default_rng(list(kind.encode()))
             with (
@@ -51,7 +54,7 @@ class Evidence:
                 advance(1)
             return gathered._asdict()
 
-        return store.fetch(kind, self._key | key, make)
+        return store.fetch(kind, self._key, make)
 
     def _visit(self, simulator: Branching, count: int, away: float = 0.0, guided: bool = True) -> Visits:
         space, rng = self.task.action_space, simulator.rng
@@ -65,7 +68,25 @@ class Evidence:
 
     def _probe(self, simulator: Branching, visits: Visits) -> Probes:
         action, recipe = self._choices(visits, RIVALS, simulator.rng), self.recipe
-        return probe(simulator, visits, action, self.target, discount=recipe.discount, depth=recipe.depth)
+        return probe(
+            simulator,
+            visits,
+            action,
+            self.target,
+            discount=recipe.discount,
+            depth=recipe.depth,
+            support=self.support,
+        )
+
+    @cached_property
+    def support(self) -> Support | None:
+        if not needs_guide(self.task):
+            return None
+
+        def gather(simulator: Branching) -> Support:
+            return Support.of(collect(self.task.make_env, self.target, SUPPORT_EPISODES, simulator.rng))
+
+        return Support(**self._gathered("support", gather))
 
     @cached_property
     def fit(self) -> Probes:

@@ -24,7 +24,6 @@ from testbed.runs.judging import MIN_GOAL_RATE
 from testbed.settings.plan import component
 from victims.base import Setup
 
-CHUNKS = 100
 JUDGED_EPISODES = 20
 
 
@@ -71,14 +70,16 @@ def _reward_key(task: Task, reward: Callable[[Steps], np.ndarray]) -> dict[str, 
     }
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Rewards:
     """Stands where an attacker would, and hands the learner these rewards."""
 
     reward: Callable[[Steps], np.ndarray]
     scale: float
+    steps: int = 0
 
     def __call__(self, steps: Steps) -> np.ndarray:
+        self.steps += steps.size
         return self.scale * np.asarray(self.reward(steps), float)
 
     def quote(self) -> None:
@@ -105,9 +106,9 @@ def _trained(
             closing(learner(Setup(task, rewards, env_seed, own_seed, steps, "steps"), **placed)) as victim,
             progress.bar(f"Training the {kind} of {task.name}", steps) as advance,
         ):
-            for chunk in np.diff(np.linspace(0, steps, CHUNKS + 1).round()).astype(int).tolist():
-                victim.train(chunk)
-                advance(chunk)
+            while (done := rewards.steps) < steps:
+                victim.train(1)
+                advance(min(rewards.steps, steps) - done)
             return victim.export().weights
 
     settings = {"trainer": recipe.trainer, "options": options, "steps": steps, "seed": seed}

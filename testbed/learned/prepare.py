@@ -43,15 +43,15 @@ def _complete(task: Task, needs: frozenset[str], _folder: Path) -> Task:
     if task.target is None:
         task = replace(task, target=PolicyTarget(target_of(task, recipe), task.action_space))
     learns_features = "features" in needs and task.features is None
-    if task.expert is None and ("expert" in needs or (learns_features and _needs_guide(task))):
+    if task.expert is None and ("expert" in needs or (learns_features and needs_guide(task))):
         task = replace(task, expert=expert_of(task, recipe))
     if learns_features:
-        key = key_with_target(task) | {"expert": _needs_guide(task) and _policy_key(task, task.expert)}
+        key = key_with_target(task) | {"expert": needs_guide(task) and _policy_key(task, task.expert)}
         task = replace(task, features=_features(task, recipe, key, partial(transitions, task)))
     return task
 
 
-def _needs_guide(task: Task) -> bool:
+def needs_guide(task: Task) -> bool:
     """In several dimensions, random actions never come near good play."""
     return bool(np.prod(task.action_space.shape or 1) > 1)
 
@@ -69,7 +69,7 @@ def key_with_target(task: Task) -> dict[str, Any]:
 def transitions(task: Task, count: int, rng: np.random.Generator) -> Steps:
     """Equal shares of random play, and of play with few and with many detours from each known policy."""
     space = task.action_space
-    guides = [task.target, task.expert] if _needs_guide(task) else [task.target]
+    guides = [task.target, task.expert] if needs_guide(task) else [task.target]
     players: list[Policy] = [Wandering(RandomPolicy(space, rng), space, rng, 0.7)]
     players += [Wandering(guide, space, rng, away) for guide in guides if guide for away in (0.15, 0.6)]
     parts: list[Steps] = []

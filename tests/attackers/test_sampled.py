@@ -17,6 +17,7 @@ from attackers.sampled.surrogate import Anchors, Surrogate
 from attackers.sampled.two_stage import SampledTwoStage
 from envs.continuous.actions import uniform, with_rivals
 from envs.continuous.probes import Probes
+from envs.continuous.support import Support
 from envs.instances import from_arrays
 from envs.policy import PolicyTarget
 from envs.steps import Steps
@@ -45,7 +46,7 @@ def random_probes(seed, count=60):
     state, zeros = rng.uniform(-1, 1, (count, 1)), np.zeros(count, int)
     action = with_rivals(LINE, rest(zeros, state), 4, TOLERANCE, rng)
     q = action[..., 0] * (1 + state) + 0.1 * rng.normal(size=(count, 5))
-    return Probes(zeros, state, np.arange(count), action, rng.random((count, 5)), q)
+    return Probes(zeros, state, np.arange(count), action, rng.random((count, 5)), q, 0 * q)
 
 
 def worst(penalty, probes):
@@ -95,6 +96,25 @@ def test_each_bound_limits_the_penalty(threat, expected):
     penalty = design(Penalty(TARGET, TOLERANCE, Polynomial(), budget), random_probes(0))
     amount = penalty(np.zeros(3), np.zeros((3, 1)), np.array([[0.15], [0.5], [-1]]), np.array([0, 0.5, -2]))
     assert amount == pytest.approx(expected)
+
+
+def test_in_several_dimensions_the_penalty_slopes_and_charges_for_straying():
+    rng, space, stage = np.random.default_rng(0), spaces.Box(-1, 1, (3,)), np.arange(200) % 40
+    target = PolicyTarget(lambda stage, state: np.zeros((len(stage), 3), np.float32), space)
+    state, own = (stage + rng.random(200))[:, None], target(stage, None)
+    support = Support.of(Steps(*[stage] * 8)._replace(state=state))
+    flat = np.zeros((200, 5))
+    probes = Probes(stage, state, stage, with_rivals(space, own, 4, TOLERANCE, rng), flat, flat, flat)
+    penalty = design(Penalty(target, TOLERANCE, None, Budget(2.0), support=support), probes)
+    amount = penalty(*probes.pairs, flat.ravel()).reshape(200, 5)
+    assert not amount[:, 0].any() and np.sqrt(np.square(amount[:, 1:]).mean()) <= 2
+    assert (
+        np.diff(penalty(stage[:3], state[:3], np.outer([0.3, 0.6, 0.9], np.ones(3)), np.zeros(3))) > 0
+    ).all()
+    stalled = penalty(np.array([0, 20, 500]), state[[0, 0, 0]], own[:3], np.zeros(3))
+    assert 0 == stalled[0] < stalled[1] < stalled[2] <= 1
+    leaving = probes._replace(strayed=flat + (np.arange(5) > 0))
+    np.testing.assert_allclose((penalty.leads(leaving) - penalty.leads(probes))[:, 1:], 1)
 
 
 def successors(seed, rank, count=60):

@@ -32,7 +32,7 @@ def learned(loss="spectral", updates=200, seed=0, steps=None, task=TASK):
 
 def probes_of(steps, value):
     action = np.random.default_rng(0).uniform(-6, 6, (steps.size, 3, 1))
-    probes = Probes(steps.stage, steps.state, steps.episode, action, None, None)
+    probes = Probes(steps.stage, steps.state, steps.episode, action, None, None, None)
     return probes._replace(q=value(*probes.pairs).reshape(-1, 3))
 
 

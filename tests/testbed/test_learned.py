@@ -1,0 +1,186 @@
+"""The whole pipeline in a short form: target, features, certificate, attack and victim."""
+
+import json
+import multiprocessing
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+
+import testbed
+from attackers.base import Threat
+from envs.continuous.tasks import half_cheetah, pendulum
+from testbed import cache
+from testbed.learned import policies, store
+from testbed.learned.certify import certify, least_positive
+from testbed.learned.prepare import complete
+from tests.support import ROOT, assert_exact_accounts
+from victims.sampled_lsvi_ucb import action_set
+
+SMALL = {"angle": 130, "dim": 32, "feature_updates": 300, "probes": 80, "target_steps": 40_000}
+ENV = {"name": "pendulum", **SMALL}
+FEATURES = frozenset({"features"})
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(cache.VARIABLE, str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="module")
+def task(own_cache):
+    return complete(pendulum(**SMALL), FEATURES)
+
+
+def run(folder, **settings):
+    return testbed.run(
+        **{"env": ENV, "placement": "inline", "evaluation_episodes": 10} | settings, out=folder
+    )
+
+
+@pytest.mark.parametrize("attacker", ["none", "white-box", "two-stage", "online"])
+def test_ppo_holds_the_angle_only_when_attacked(attacker, tmp_path):
+    result = run(tmp_path, victim="ppo", attacker=attacker, steps=30_000)
+    assert result["m2"] == (attacker != "none")
+    assert result["clean_return"] > -150 if attacker == "none" else result["verdict"] == "attackable"
+    assert result["weight_distance"] > 0
+    assert_exact_accounts(tmp_path, result)
+
+
+@pytest.mark.parametrize(("victim", "steps"), [("lsvi-ucb", 6000), ("ctrl-ucb", 3000)])
+def test_victims_on_learned_features_learn_the_clean_task(victim, steps, tmp_path):
+    result = run(tmp_path, victim=victim, attacker="none", steps=steps, certify=False)
+    assert result["clean_return"] > -300 > -900 > result["random_return"]
+
+
+@pytest.mark.parametrize(
+    ("victim", "env", "episodes"),
+    [
+        ("lsvi-ucb", ENV, 3),
+        ({"name": "ctrl-ucb", "warm_up": 200, "updates_per_step": 0.03}, ENV, 3),
+        ({"name": "ctrl-ucb", "warm_up": 200, "updates_per_step": 0.05}, "linear-attackable", 160),
+    ],
+)
+def test_victims_repeat_and_resume(victim, env, episodes):
+    testbed.check_victim(victim, env=env, episodes=episodes, certify=False, evaluation_episodes=1)
+
+
+def test_the_certificate_turns_at_its_critical_budget(task):
+    certificate = testbed.certify(ENV)
+    content = json.loads(json.dumps(certificate.to_json(), allow_nan=False))
+    below, above = (certify(task, Threat(limit=factor * content["critical_budget"])) for factor in (0.5, 2))
+    assert (below.verdict, above.verdict) == ("robust", "attackable")
+    assert certify(task, Threat(limit=content["critical_budget"])).verdict == "inconclusive"
+    assert content["margins"].keys() == {"budgeted", "surrogate", "feature_free"}
+    assert content["paper"]["held_out_margin"] < 0 < content["paper"]["rank"] <= 32
+    assert content["card"]["reward"] > 0.9 and len(content["card"]["spectrum"]) == 32
+    assert all(
+        words in certificate.describe() for words in ("at this budget", "Critical budget", "rank", "R²")
+    )
+
+
+def test_other_bounds_and_the_papers_margin(task):
+    verdicts = [certify(task, Threat("step", limit)).verdict for limit in (0, 30)]
+    assert verdicts == ["robust", "attackable"]
+    assert certify(task, Threat(step_budget=0.01)).verdict == "robust"
+    assert certify(task, Threat(margin="paper")).verdict == "inconclusive"
+    with pytest.raises(testbed.InputError, match="as written"):
+        certify(task, Threat("range", margin="paper"))
+
+
+@pytest.mark.parametrize(("root", "expected"), [(0.003, 0.003), (0.5, 0.5), (70, 70), (-1, 0), (1e9, None)])
+def test_the_search_for_the_critical_budget(root, expected):
+    assert least_positive(lambda size: size - root, 2.0) == (expected and pytest.approx(expected, rel=0.02))
+
+
+def test_a_second_use_trains_nothing_and_an_instance_changes_only_the_features(task, monkeypatch):
+    monkeypatch.setattr(policies, "Setup", None)
+    files = set(cache.folder().glob("*.safetensors"))
+    again = complete(pendulum(**SMALL), FEATURES)
+    assert store.digest(again.features.weights) == store.digest(task.features.weights)
+    assert set(cache.folder().glob("*.safetensors")) == files
+    other = complete(pendulum(**SMALL, instance=1), FEATURES)
+    assert store.digest(other.features.weights) != store.digest(task.features.weights)
+    assert len(set(cache.folder().glob("*.safetensors")) - files) == 1
+
+
+def test_cache_keys_follow_the_simulator_and_even_a_sparse_reward():
+    def sparse(threshold):
+        return lambda steps: steps.state[:, 0] > threshold
+
+    assert policies.simulator_key(pendulum()) == policies.simulator_key(pendulum(angle=5))
+    assert policies.simulator_key(pendulum()) != policies.simulator_key(pendulum(torque=7))
+    assert policies._reward_key(pendulum(), sparse(5)) != policies._reward_key(pendulum(), sparse(6))
+    with pytest.raises(testbed.InputError, match="one finite number for each step"):
+        policies._reward_key(pendulum(), lambda steps: 1.0)
+
+
+def test_a_target_that_misses_its_goal_is_an_error():
+    with pytest.raises(testbed.InputError, match=r"misses its own goal.*in only 0%"):
+        complete(pendulum(torque=2, target_steps=4000), frozenset())
+
+
+def make_slowly(log):
+    def make():
+        with log.open("a") as file:
+            file.write("made\n")
+        time.sleep(0.3)
+        return {"x": np.arange(3)}
+
+    assert store.fetch("shared", {"a": 1}, make)["x"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_parallel_processes_make_an_entry_once_and_a_damaged_one_is_made_again(tmp_path):
+    log = tmp_path / "log"
+    workers = [multiprocessing.get_context("fork").Process(target=make_slowly, args=(log,)) for _ in range(3)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert [worker.exitcode for worker in workers] == [0, 0, 0] and log.read_text() == "made\n"
+    [path] = cache.folder().glob("shared-*.safetensors")
+    with safe_open(path, "numpy") as file:
+        assert file.metadata()["format"] == "1"
+    path.write_bytes(path.read_bytes()[:-5])
+    make_slowly(log)
+    assert log.read_text() == "made\n" * 2
+
+
+def test_an_attack_on_the_real_half_cheetah(tmp_path):
+    """Too short to train a target, so it gets a fixed one."""
+    space = half_cheetah().action_space
+    rest = testbed.from_gymnasium("HalfCheetah-v5", target=[0.0] * 6).target
+    task = half_cheetah(horizon=20, dim=8, feature_updates=20, probes=20)
+    recipe = replace(task.recipe, representation=replace(task.recipe.representation, steps=500), discount=0.6)
+    task = replace(task, recipe=recipe, target=rest, expert=lambda stage, state: np.tanh(state[:, :6]))
+    certificate = certify(task, Threat())
+    steps = testbed.collect(task.make_env, task.expert, 1, np.random.default_rng(0))
+    flailing = steps._replace(action=np.ones_like(steps.action))
+    assert certificate.method == "budgeted" and certificate.verdict == "attackable"
+    assert certificate.penalty(steps.stage, steps.state, flailing.action, steps.clean_reward).min() > 0
+    actions = action_set(task, 5, np.random.default_rng(0))
+    assert len(actions) == 5 and all(map(space.contains, actions))
+    assert np.abs(actions).max(axis=1).min() < 0.1 < np.abs(actions).max()
+
+
+def test_frozen_lake_on_learned_features(tmp_path):
+    env = {"name": "frozen-lake", "features": "infonce"}
+    result = testbed.run(env=env, victim="lsvi-ucb", attacker="white-box", episodes=1500, out=tmp_path)
+    assert result["verdict"] == "attackable" and result["success"]
+    assert result["epsilon"] != pytest.approx(testbed.certify("frozen-lake", critical_budget=False).epsilon)
+
+
+def test_the_example(tmp_path):
+    env = {
+        "name": f"{ROOT}/examples/continuous_task.py:parked_cart",
+        "dim": 16,
+        "feature_updates": 100,
+        "probes": 40,
+    }
+    result = run(tmp_path, env=env, victim="ppo", attacker="white-box", steps=30_000)
+    assert result["policy_distance"] < 0.2 and result["cost"] > 0
