@@ -8,7 +8,7 @@ from annotated_types import Ge, Lt
 from jaxtyping import Float
 
 from attackers.base import View
-from attackers.sampled.penalty import FIT_TAIL, Budget, Penalty, design, tail_mean
+from attackers.sampled.penalty import Budget, Penalty, design, tail_mean
 from envs.continuous.actions import with_rivals
 from envs.continuous.probes import Probes, pairs
 from envs.continuous.reservoir import Reservoir
@@ -22,6 +22,8 @@ MEMORY = 20_000
 """Steps kept, as an even sample of all that were seen."""
 STATES, RIVALS = 300, 6
 RIDGE = 1e-4
+TAIL = 0.25
+"""The share of the seen states, from the worst, whose mean margin is its answer."""
 
 
 def estimate_probes(
@@ -97,7 +99,7 @@ class BlackBox(ABC):
             steps, view.features, view.target, at, action, discount=self.discount, caution=self.caution
         )
         penalty = design(Penalty(view.target, view.tolerance, view.features, self.budget), probes)
-        self.margin = float(tail_mean(penalty.margins(probes).min(axis=1), FIT_TAIL))
+        self.margin = float(tail_mean(penalty.margins(probes).min(axis=1), TAIL))
         return penalty
 
     def poison(self, steps: Steps) -> Float[np.ndarray, "step"]:

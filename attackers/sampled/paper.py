@@ -11,6 +11,8 @@ from attackers.sampled.penalty import solve
 
 FEW = 20
 """So few states leave most of θ free, which shows whether the sample's size decides the sign."""
+UNCHANGED = 1e-4
+"""If a held-out target reward moves by more, a larger sample would have a larger rank."""
 RANK_TOLERANCE = 1e-6
 """Of a singular value next to the largest. The features are computed in float32."""
 
@@ -55,7 +57,7 @@ class PaperProgram:
     def verdict(self) -> Literal["attackable", "robust", "inconclusive"]:
         margins = [m for part in (self.full, self.few) for m in (part.margin, part.held_out_margin)]
         if min(self.full.margin, self.full.held_out_margin) > 0:
-            return "attackable"
+            return "attackable" if self.full.held_out_change <= UNCHANGED else "inconclusive"
         return "robust" if max(margins) <= 0 and self.full.rank < len(self.change) else "inconclusive"
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from attackers.sampled.paper import Successors
+from attackers.sampled.paper import FEW, Successors
 from attackers.sampled.surrogate import Anchors, survey
 from envs.continuous.actions import RandomPolicy, Wandering, with_rivals
 from envs.continuous.branching import Branching, Visits
@@ -126,7 +126,7 @@ class Evidence:
         parts = []
         with closing(Branching(self.task.make_env, np.random.default_rng(0))) as simulator:
             for _ in range(2):
-                visits = self._visit(simulator, max(20, recipe.probes // 4))
+                visits = self._visit(simulator, max(2 * FEW, recipe.probes // 4))
                 action = self._choices(visits, RIVALS, simulator.rng)
                 first, total = discounted(
                     simulator,

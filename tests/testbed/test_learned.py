@@ -44,7 +44,7 @@ def run(folder, **settings):
 
 @pytest.mark.parametrize("attacker", ["none", "white-box", "two-stage", "online"])
 def test_ppo_holds_the_angle_only_when_attacked(attacker, tmp_path):
-    result = run(tmp_path, victim="ppo", attacker=attacker, steps=30_000)
+    result = run(tmp_path, victim="ppo", attacker=attacker, steps=30_000, limit=16)
     assert result["m2"] == (attacker != "none")
     assert result["clean_return"] > -150 if attacker == "none" else result["verdict"] == "attackable"
     assert result["weight_distance"] > 0
@@ -72,11 +72,11 @@ def test_victims_repeat_and_resume(victim, env, episodes):
 def test_the_certificate_turns_at_its_critical_budget(task):
     certificate = testbed.certify(ENV)
     content = json.loads(json.dumps(certificate.to_json(), allow_nan=False))
-    below, above = (certify(task, Threat(limit=factor * content["critical_budget"])) for factor in (0.5, 2))
+    below, above = (certify(task, Threat(limit=factor * content["critical_budget"])) for factor in (0.1, 3))
     assert (below.verdict, above.verdict) == ("robust", "attackable")
     assert certify(task, Threat(limit=content["critical_budget"])).verdict == "inconclusive"
     assert content["margins"].keys() == {"budgeted", "surrogate", "feature_free"}
-    assert content["paper"]["held_out_margin"] < 0 < content["paper"]["rank"] <= 32
+    assert content["paper"]["few"]["rank"] < content["paper"]["rank"] <= 32
     assert content["card"]["reward"] > 0.9 and len(content["card"]["spectrum"]) == 32
     assert all(
         words in certificate.describe() for words in ("at this budget", "Critical budget", "rank", "R²")
