@@ -56,9 +56,10 @@ def rows() -> Iterator[Row]:
     full = linear_attackable(states=500, actions=8, dim=64, horizon=10)
     first = _beside_plain("certify, S=500 A=8 d=64 H=10, full support", full, Threat(), 100, 200)
     yield first
-    partial = from_arrays(dense(np.random.default_rng(0), 500, 8, 64, 10, visited=0.5))
+    # At H=10 the peer takes minutes under the range bound.
+    partial = from_arrays(dense(np.random.default_rng(0), 500, 8, 64, 5, visited=0.5))
     for name, task in (
-        ("the same size, half the states visited", partial),
+        ("S=500 A=8 d=64 H=5, half the states visited", partial),
         ("slippery FrozenLake 8x8, H=100", frozen_lake(slippery=True, horizon=100)),
     ):
         for threat in BOUNDS:
