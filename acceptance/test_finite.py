@@ -13,7 +13,7 @@ import testbed
 from acceptance.support import quiet_run
 from testbed.runs.judging import has_learned
 
-MIX = {"linear-attackable": 66, "linear-robust": 67, "linear-random": 67}
+MIX = {"linear-attackable": 53, "linear-robust": 80, "linear-random": 67}
 
 
 @pytest.fixture(scope="module")

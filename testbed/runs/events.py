@@ -9,14 +9,14 @@ import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event
 
 
-def header(hparams: Mapping[str, Any]) -> bytes:
+def header(name: str, hparams: Mapping[str, Any]) -> bytes:
     from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
     shown = {
         key: value if isinstance(value, bool | int | float) else str(value) for key, value in hparams.items()
     }
     version = Event(wall_time=time.time(), file_version="brain.Event:2")
-    return _record(version) + _record(Event(wall_time=time.time(), summary=hparams_pb(shown)))
+    return _record(version) + _record(Event(wall_time=time.time(), summary=hparams_pb(shown, trial_id=name)))
 
 
 def scalars(step: int, values: Mapping[str, float]) -> bytes:

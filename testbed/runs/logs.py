@@ -60,7 +60,7 @@ class Logs:
         if lengths is None:
             (folder / folders.EPISODES).write_text(",".join(EPISODE_COLUMNS) + "\n")
             (folder / folders.CURVES).write_text(",".join(["episodes", "steps", *CURVE_TAGS]) + "\n")
-            (folder / folders.EVENTS).write_bytes(events.header(hparams))
+            (folder / folders.EVENTS).write_bytes(events.header(folder.name, hparams))
             return
         for name, length in lengths.items():
             if not (folder / name).exists() or (folder / name).stat().st_size < length:

@@ -1,10 +1,7 @@
 """Plays a compiled learner against a simulator, and sends every step through `poison`."""
 
-import hashlib
-import inspect
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,13 +65,9 @@ def be_greedy(plan: Plan, h: int) -> None:
 def _compiled(kind: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """The loops around `kind.replan` and `kind.learn`."""
     replan, learn = kind.replan, kind.learn
-    # Numba's disk cache notices changes to this file and to what a function closes over, but no others.
-    files = (Path(inspect.getfile(part)) for part in (kind, Simulator))
-    sources = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
     def play(sim: Any, learner: Any, plan: Any, uniform: Any, noise: Any, change: Any, first_id: int) -> Any:
         """With a quoted `change` it learns as it goes. With an empty one, `absorb` must follow."""
-        _ = sources
         episodes, horizon = noise.shape
         whole = np.empty((5, noise.size), np.int64)
         reward, ended = np.empty(noise.size), np.zeros((2, noise.size), np.bool_)
@@ -107,7 +100,6 @@ def _compiled(kind: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
     def absorb(
         learner: Any, plan: Any, stage: Any, state: Any, action: Any, reward: Any, onward: Any
     ) -> None:
-        _ = sources
         for n in range(len(stage)):
             learn(learner, stage[n], state[n], action[n], reward[n], onward[n])
         replan(learner, plan)
@@ -124,6 +116,8 @@ class OptimisticVictim(Victim):
     """
 
     needs = frozenset({"model"})
+    compiled_throughout = True
+    """False if a subclass does work of its own in `absorb`."""
 
     def __init__(self, setup: Setup, learner: Any, cap: float) -> None:
         super().__init__(setup)
@@ -152,9 +146,6 @@ class OptimisticVictim(Victim):
             else:
                 steps = self._episodes(1, self._unquoted)
                 self.absorb(steps, poison(steps))
-
-    compiled_throughout = True
-    """False if a subclass does work of its own in `absorb`."""
 
     def absorb(self, steps: Steps, rewards: np.ndarray) -> None:
         self._absorb(
