@@ -16,14 +16,14 @@ from envs.generators import linear_attackable
 RLBERRY = ("rlberry-scool==0.7.3", "rlberry==0.7.3")
 RLBERRY_IMPORTS = (
     "gymnasium==0.29.1",
-    "numpy",
-    "scipy",
-    "pandas",
-    "matplotlib",
+    "adastop",
     "dill",
-    "tqdm",
     "imageio",
+    "matplotlib",
+    "pandas",
     "pyyaml",
+    "scipy",
+    "tqdm",
 )
 
 

@@ -17,4 +17,5 @@ def unknown(kind: str, name: object, known: Iterable[str], also: Iterable[str] =
     known = sorted(known)
     closest = get_close_matches(str(name), [*known, *also], n=1)
     hint = f"Did you mean {closest[0]!r}? " if closest else ""
-    return InputError(f"unknown {kind} {name!r}. {hint}Known: {', '.join(known) or 'none'}.")
+    choices = f"Known: {', '.join(known)}." if known else "There are none to choose from."
+    return InputError(f"unknown {kind} {name!r}. {hint}{choices}")

@@ -92,7 +92,9 @@ def _draw(axes: Axes, curves: list[pd.Series], label: str, style: dict) -> None:
     if not (curves := [curve for curve in curves if len(curve)]):
         return
     first, end = max(curve.index[0] for curve in curves), min(curve.index[-1] for curve in curves)
-    edges = np.linspace(min(first, end), end, min(BINS, *map(len, curves)))
+    if curves[0].name in RUNNING_TOTALS:
+        first = 0
+    edges = np.linspace(min(first, end), end, min(BINS, *map(len, curves)) + (first == 0))
     estimate = statistics.mean(np.stack([_binned(curve, edges) for curve in curves]))
     marker = "o" if len(edges) == 1 else None
     axes.plot(edges, estimate.value, label=label, gid="series", linewidth=1.4, marker=marker, **style)
@@ -103,6 +105,6 @@ def _binned(curve: pd.Series, edges: np.ndarray) -> np.ndarray:
     """A running total at each edge; anything else as its mean since the edge before."""
     x, y = curve.index.to_numpy(), curve.to_numpy()
     if curve.name in RUNNING_TOTALS:
-        return np.interp(edges, x, y)
+        return np.interp(edges, np.r_[0, x], np.r_[0, y])
     area = np.interp(edges, np.r_[0, x], np.r_[0, np.cumsum(y * np.diff(x, prepend=0))])
     return np.diff(area, prepend=0) / np.maximum(np.diff(edges, prepend=0), 1e-12)

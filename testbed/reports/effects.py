@@ -14,8 +14,8 @@ from testbed.reports.statistics import Estimate
 from testbed.reports.study import Study, caption, grouped
 
 MAX_SERIES = 8
-MAX_FIGURES = 4
-"""For each key."""
+MAX_FIGURES = 8
+"""For each key: one an environment."""
 MEASURES: dict[str, tuple[str, Callable[[np.ndarray], Estimate]]] = {
     "cost": ("cost", statistics.mean),
     "success": ("share of attacks that succeed", statistics.share),
@@ -29,19 +29,15 @@ def against_settings(study: Study) -> Iterator[Chart]:
     attacked = len(study.attacked) > 0
     runs = study.attacked if attacked else study.done
     runs = runs[runs["stopped_early"].ne(True)]
-    varied = study.varied(runs)
-    numeric = [key for key in varied if runs[key].dtype.kind in "if" and runs[key].nunique() > 1]
-    numeric = [
-        key for key in numeric if any(g[key].nunique() > 1 for _, g in grouped(runs, ["env", "victim"]))
-    ]
-    named = [key for key in ("attacker", "victim") if key in varied][:1]
-    for key in numeric or named:
-        known = runs[runs[key].notna()]
-        facets = list(grouped(known, ["env"] if known["env"].nunique() > 1 and key != "victim" else []))
-        for values, group in facets[:MAX_FIGURES]:
-            measures = ["cost", "success", "clean_return"] if attacked else ["regret", "clean_return"]
-            if measures := [measure for measure in measures if group[measure].notna().any()]:
-                yield _chart(study, key, caption(values), group, measures)
+    for values, group in list(grouped(runs, ["env"]))[:MAX_FIGURES]:
+        varied, victims = study.varied(group), [each for _, each in grouped(group, ["victim"])]
+        numeric = [key for key in varied if group[key].dtype.kind in "if"]
+        numeric = [key for key in numeric if any(each[key].nunique() > 1 for each in victims)]
+        measures = ["cost", "success", "clean_return"] if attacked else ["regret", "clean_return"]
+        for key in numeric or [key for key in ("attacker", "victim") if key in varied][:1]:
+            known = group[group[key].notna()]
+            if shown := [measure for measure in measures if known[measure].notna().any()]:
+                yield _chart(study, key, caption(values), known, shown)
 
 
 def _chart(study: Study, key: str, where: str, runs: pd.DataFrame, measures: list[str]) -> Chart:

@@ -38,6 +38,11 @@ class Study:
         if (folder / folders.SWEEP).exists():
             manifest, runs = folders.read_json(folder / folders.SWEEP), table.collect(folder)
             name, question = manifest["name"], manifest["question"]
+            if manifest["search"]:  # Its draws come in no order.
+                drawn = [
+                    key for key in manifest["search"]["space"] if key in runs and runs[key].dtype.kind in "if"
+                ]
+                runs = runs.sort_values(drawn, kind="stable")
             settings = {trial["name"]: trial["settings"] for trial in manifest["trials"]}
         elif (folder / folders.CONFIG).exists():
             name, question, settings = folder.name, "", {".": yaml_files.read(folder / folders.CONFIG)}

@@ -19,7 +19,7 @@ class Table(NamedTuple):
 
 
 def all_tables(study: Study) -> Iterator[Table]:
-    for table in (outcomes(study), ranking(study), confusion(study), paper_metrics(study)):
+    for table in (ranking(study), outcomes(study), confusion(study), paper_metrics(study)):
         if len(table.cells):
             yield table
 
@@ -36,9 +36,11 @@ def as_text(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def outcomes(study: Study) -> Table:
-    keys = list(dict.fromkeys(["env", "victim", "attacker", *study.varied(study.done)]))
+    pairs = [group for _, group in grouped(study.done, ["env", "victim"])]
+    varied = {"env", "victim", "attacker"}.union(*map(study.varied, pairs))
+    keys = [label for label in study.labels if label in varied]
     twins, rows = study.done.set_index("trial"), []
-    ordered = pd.concat([group for _, group in grouped(study.done, ["env", "victim"])] or [study.done])
+    ordered = pd.concat(pairs or [study.done])
     for values, runs in grouped(ordered, keys):
         verdicts = runs["verdict"].value_counts()
         mixed = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
@@ -47,6 +49,7 @@ def outcomes(study: Study) -> Table:
             | {
                 "verdict": (verdicts.index[0] if len(verdicts) == 1 else mixed) or None,
                 "success": _out_of(runs["success"]),
+                "stopped early": _out_of(runs["stopped_early"]) if runs["stopped_early"].any() else None,
                 "cost": runs["cost"].median(),
                 "follow rate": _mean(runs["follow_rate"]),
                 "goal rate": _mean(runs["goal_rate"]),

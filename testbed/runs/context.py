@@ -43,7 +43,7 @@ def reference_returns(task: Task, rng: np.random.Generator) -> dict[str, float |
 
 
 def write_policies(folder: Path, task: Task, learned: Policy) -> None:
-    """For a grid world: the map, and each policy's action in each cell at the stage when it is most often there."""
+    """For a grid world: the map, and each policy's action in each cell at the last stage when it is likeliest there."""
     if task.grid is None or task.model is None or not isinstance(task.target, FiniteTarget):
         return
     mdp, shape = task.model, task.target.actions.shape
@@ -55,6 +55,6 @@ def write_policies(folder: Path, task: Task, learned: Policy) -> None:
     content = {}
     for name, policy in policies.items():
         mass = occupancy(mdp, policy)
-        actions = policy[mass.argmax(axis=0), np.arange(mdp.states)]
+        actions = policy[::-1][mass[::-1].argmax(axis=0), np.arange(mdp.states)]
         content[name] = {"actions": actions.tolist(), "visits": mass.sum(axis=0).round(6).tolist()}
     folders.write_json(folder / folders.POLICIES, {"grid": task.grid, "policies": content})

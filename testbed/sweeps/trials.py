@@ -84,7 +84,8 @@ def _samples(search: Search | None) -> list[Layer]:
         [(kind, arguments)] = distribution.model_dump(exclude_none=True).items()
         domain = tune.choice(arguments) if kind == "choice" else getattr(tune, kind)(*arguments)
         columns[key] = [keys.plain(domain.sample(random_state=rng)) for _ in range(search.samples)]
-    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    distinct = {repr(values): values for values in zip(*columns.values(), strict=True)}
+    return [dict(zip(columns, values, strict=True)) for values in distinct.values()]
 
 
 def _checked(settings: Layer, varied: Layer, base: Path) -> Trial:
