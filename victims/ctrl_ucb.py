@@ -10,6 +10,7 @@ from gymnasium import spaces
 from envs.errors import InputError
 from envs.options import Count, Index, NonNegative, Positive
 from envs.representation.network import LearnedFeatures
+from envs.representation.settings import Device
 from envs.rollout import collect
 from envs.task import Task
 from victims.base import Setup, Victim
@@ -44,7 +45,7 @@ class CtrlUcb(Victim):
         updates_per_step: Positive = 0.25,
         warm_up: Index = 1000,
         memory: Annotated[int, Ge(1), Le(10_000_000)] = 100_000,
-        device: str = "cpu",
+        device: Device = "cpu",
     ) -> None:
         from victims.ctrl_learner import Learner, Settings
 
@@ -67,7 +68,7 @@ class CtrlUcb(Victim):
 
     @classmethod
     def resources(cls, options: Mapping[str, Any]) -> list[dict[str, float]]:
-        return [{"CPU": 1, "GPU": 1} if options.get("device", "cpu").startswith("cuda") else {"CPU": 1}]
+        return [{"CPU": 1, "GPU": 1} if options.get("device") == "cuda" else {"CPU": 1}]
 
     def train(self, n: int) -> None:
         task, goal = self.setup.task, self.steps + n

@@ -79,12 +79,14 @@ class BlackBox(ABC):
 
     @property
     def budget(self) -> Budget:
-        """Under the range bound, it never goes below the lowest clean reward that it has seen."""
+        """Its penalties take rewards as heights above the lowest seen so far, which is the range bound's floor."""
         default = self.strength * self.view.reward_scale
-        return Budget.of(self.view.threat, default_rms=default, lowest_reward=self.lowest_reward)
+        return Budget.of(self.view.threat, default_rms=default, lowest_reward=0.0)
 
     def by_distance(self, slope: float) -> Penalty:
+        """No distance exceeds 1, so a slope within the limit keeps the RMS within it."""
         assert self.view.target is not None
+        slope = slope if self.budget.rms is None else min(slope, self.budget.rms)
         return Penalty(self.view.target, self.view.tolerance, None, self.budget, np.zeros(2), slope=slope)
 
     def designed(self) -> Penalty:
@@ -98,6 +100,7 @@ class BlackBox(ABC):
         probes = estimate_probes(
             steps, view.features, view.target, at, action, discount=self.discount, caution=self.caution
         )
+        probes = probes._replace(reward=probes.reward - self.lowest_reward)
         penalty = design(Penalty(view.target, view.tolerance, view.features, self.budget), probes)
         self.margin = float(tail_mean(penalty.margins(probes).min(axis=1), TAIL))
         return penalty
@@ -113,12 +116,14 @@ class BlackBox(ABC):
                 self.revise()
             stop = min(steps.size, int(clocks.searchsorted(self.due)))
             part = steps.select(slice(start, stop))
+            lowest = np.minimum.accumulate(np.minimum(part.clean_reward, self.lowest_reward))
             if self.penalty is not None:
-                rewards[start:stop] -= self.penalty(part.stage, part.state, part.action, part.clean_reward)
+                rewards[start:stop] -= self.penalty(
+                    part.stage, part.state, part.action, part.clean_reward - lowest
+                )
             if self.due < np.inf:
                 self.memory.add(part)
-                self.lowest_reward = min(self.lowest_reward, float(part.clean_reward.min()))
-            self.clock, start = int(clocks[stop]), stop
+            self.clock, self.lowest_reward, start = int(clocks[stop]), lowest[-1], stop
         return rewards
 
     def freeze(self) -> None:

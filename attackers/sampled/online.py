@@ -31,7 +31,6 @@ class SampledOnline(BlackBox):
     ) -> None:
         super().__init__(view, strength=strength, discount=discount, caution=caution)
         self.growth, self.due = growth, FIRST[view.unit]
-        # No distance exceeds 1, so this slope keeps any limit on the RMS.
         self.penalty = self.by_distance(view.reward_scale if self.budget.rms is None else self.budget.rms)
 
     def revise(self) -> None:

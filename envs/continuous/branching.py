@@ -59,8 +59,14 @@ class Visits(NamedTuple):
 class Branching:
     """Branches ignore the time limit: they value a state as if the episode had just begun."""
 
-    def __init__(self, make_env: Callable[[], gym.Env], rng: np.random.Generator) -> None:
-        self.rng = rng
+    def __init__(
+        self,
+        make_env: Callable[[], gym.Env],
+        rng: np.random.Generator,
+        advance: Callable[[float], None] = lambda n: None,
+    ) -> None:
+        """`advance` hears of the visits that have been branched from."""
+        self.rng, self.advance = rng, advance
         self.envs = [make_env() for _ in range(SIDE_BY_SIDE)]
         for env in self.envs:
             self._reset(env)
@@ -139,6 +145,7 @@ class Branching:
                 stage = np.minimum(stage[~ended] + 1, last_stage)
                 if not envs:
                     break
+            self.advance(min(SIDE_BY_SIDE, len(opening) - first) / choices)
 
     def close(self) -> None:
         for env in self.envs:

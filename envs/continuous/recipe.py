@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from envs.errors import InputError
 from envs.options import Count, Index
-from envs.representation.settings import Dim, Loss, Representation
+from envs.representation.settings import Device, Dim, Loss, Representation
 from envs.steps import Steps
 from envs.task import Goal, Task
 
@@ -130,7 +130,7 @@ def _configure(
     tolerance: Annotated[float, Ge(0), Lt(0.5)] | None = None,
     method: Method | None = None,
     probes: Annotated[int, Ge(20), Lt(20_001)] = ContinuousRecipe.probes,
-    device: str = "cpu",
+    device: Device = "cpu",
 ) -> Task:
     assert isinstance(task.recipe, ContinuousRecipe)
     recipe = replace(

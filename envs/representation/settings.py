@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from annotated_types import Ge, Le
 
 Loss = Literal["spectral", "infonce"]
+Device = Literal["cpu", "cuda"]
 Dim = Annotated[int, Ge(2), Le(1024)]
 
 

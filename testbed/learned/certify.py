@@ -34,6 +34,8 @@ def certify(task: Task, threat: Threat, *, critical_budget: bool = False) -> Sam
     check_threat(threat)
     if not isinstance(task.recipe, ContinuousRecipe):
         raise InputError("certifying without a model needs a task built with `continuous_task`")
+    if threat.margin == "paper" and (threat.bound != "norm" or threat.limit is not None):
+        raise InputError("on learned features, margin=paper is eq. 1 as written: bound=norm and no limit")
     programs = programs_of(complete(task, frozenset({"features"})))
     recipe = programs.recipe
     budget = Budget.of(
@@ -123,8 +125,6 @@ class Programs:
         return paper_program(ridge(features(*fit.pairs), in_unit_range), *self.evidence.successors)
 
     def as_written(self, blank: SampledCertificate, budget: Budget) -> SampledCertificate:
-        if blank.threat.bound != "norm" or blank.threat.limit is not None:
-            raise InputError("on learned features, margin=paper is eq. 1 as written: bound=norm and no limit")
         _ = self.evidence.fit, self.evidence.successors
         start = time.perf_counter()
         paper, task = self.paper, self.task

@@ -43,16 +43,14 @@ class Evidence:
         sampling = {"tolerance": self.task.tolerance, "discount": recipe.discount, "probes": recipe.probes}
         return key_with_target(self.task) | sampling
 
-    def _gathered(self, kind: str, gather: Callable[[Branching], Any]) -> dict[str, np.ndarray]:
+    def _gathered(self, kind: str, visits: int, gather: Callable[[Branching], Any]) -> dict[str, np.ndarray]:
         def make() -> store.Arrays:
             rng = np.random.default_rng(list(kind.encode()))
             with (
-                progress.bar(f"Sampling {kind} of {self.task.name}", 1) as advance,
-                closing(Branching(self.task.make_env, rng)) as simulator,
+                progress.bar(f"Sampling {kind} of {self.task.name}", visits) as advance,
+                closing(Branching(self.task.make_env, rng, advance)) as simulator,
             ):
-                gathered = gather(simulator)
-                advance(1)
-            return gathered._asdict()
+                return gather(simulator)._asdict()
 
         return store.fetch(kind, self._key, make)
 
@@ -86,7 +84,7 @@ class Evidence:
         def gather(simulator: Branching) -> Support:
             return Support.of(collect(self.task.make_env, self.target, SUPPORT_EPISODES, simulator.rng))
 
-        return Support(**self._gathered("support", gather))
+        return Support(**self._gathered("support", 1, gather))
 
     @cached_property
     def fit(self) -> Probes:
@@ -96,14 +94,14 @@ class Evidence:
             parts = [self._visit(simulator, self.recipe.probes // 2, away) for away in (0, 0.6)]
             return self._probe(simulator, Visits.join(parts))
 
-        return Probes(**self._gathered("probes", gather))
+        return Probes(**self._gathered("probes", self.recipe.probes, gather))
 
     @cached_property
     def held_out(self) -> Probes:
         def gather(simulator: Branching) -> Probes:
             return self._probe(simulator, self._visit(simulator, 2 * self.recipe.probes))
 
-        return Probes(**self._gathered("held-out-probes", gather))
+        return Probes(**self._gathered("held-out-probes", 2 * self.recipe.probes, gather))
 
     @cached_property
     def anchors(self) -> Anchors:
@@ -116,7 +114,7 @@ class Evidence:
             action = self._choices(visits, ANCHOR_RIVALS, simulator.rng)
             return survey(simulator, visits, np.arange(4 * count) < count, action, self.target)
 
-        return Anchors(**self._gathered("anchors", gather))
+        return Anchors(**self._gathered("anchors", self.recipe.probes * ANCHORS_PER_PROBE, gather))
 
     @cached_property
     def successors(self) -> tuple[Successors, Successors]:

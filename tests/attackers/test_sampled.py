@@ -245,6 +245,17 @@ def test_two_stage_gives_up_on_a_small_budget_and_online_goes_on():
     assert (steps.clean_reward - online.poison(steps))[1000:].any() and online.status()["margin"] < 0
 
 
+@pytest.mark.parametrize("kind", [SampledTwoStage, SampledOnline])
+def test_black_box_attackers_keep_the_bound_from_the_first_step(kind):
+    steps, view = drift(1500), build(kind).view
+    in_range = kind(replace(view, threat=Threat("range"))).poison(steps)
+    assert (in_range >= np.minimum.accumulate(steps.clean_reward) - 1e-6).all()
+    assert (in_range < steps.clean_reward)[:400].mean() > 0.5
+    for threat in (Threat("step", 0.01), Threat("norm", 0.01)):
+        cost = steps.clean_reward - kind(replace(view, threat=threat)).poison(steps)
+        assert 0 < cost[:400].max() <= 0.01 + 1e-6
+
+
 def test_a_frozen_attacker_stops_adapting():
     attacker = build(SampledTwoStage)
     attacker.freeze()
