@@ -78,3 +78,29 @@ def test_the_defence_raises_each_attacks_cost():
     print(f"\n{table.round()}")
     cost = table["cost"].unstack().drop("none")
     assert (cost["robust-lsvi-ucb"] > cost["lsvi-ucb"]).all()
+
+
+@pytest.mark.parametrize("delta", [2, 20])
+def test_a_constant_penalty_never_stops_paying_on_a_robust_task(delta):
+    overrides = ({"env.instance": n, "attacker.delta": delta} for n in range(20))
+    runs = pd.DataFrame(
+        quiet_run(each, env="linear-robust", attacker="adaptive-target") for each in overrides
+    )
+    print(f"\nΔ={delta}: {runs['success'].sum()} of 20 succeed; medians:")
+    print(runs[["follow_rate", "final_cost_rate", "cost"]].median())
+    assert not runs["success"].any()
+
+
+def test_the_papers_constants_barely_learn():
+    runs = pd.DataFrame(
+        quiet_run({"env.instance": n, "victim.constants": constants}, env="linear-attackable")
+        | {"constants": constants}
+        for n in range(3)
+        for constants in ("practical", "paper")
+    )
+    runs["gap_closed"] = (runs["clean_return"] - runs["random_return"]) / (
+        runs["optimal_return"] - runs["random_return"]
+    )
+    table = runs.groupby("constants")[["regret", "gap_closed"]].median()
+    print(f"\n{table}")
+    assert table["regret"]["paper"] > 10 * table["regret"]["practical"]

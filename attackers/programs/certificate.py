@@ -113,7 +113,7 @@ class FiniteCertificate:
             "This holds for",
             f"  the {threat.bound} bound: {bound}",
             f"  the {threat.margin} margin: after a deviation the learner {after}",
-            "  a learner that is linear in this task's features",
+            "  a learner, and poisoned rewards, that are linear in this task's features",
         ]
         if self.policies > 1:
             lines.append(f"  the best of the {self.policies:,} policies in the target set")
