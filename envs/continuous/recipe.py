@@ -36,9 +36,10 @@ class ContinuousRecipe:
     """The default limit on the RMS change, in reward scales."""
     method: Method
     """The program that gives the verdict."""
+    target_defaults: Mapping[str, Mapping[str, Any]]
+    """By trainer, the settings in which training the target differs from the task's `defaults`."""
     trainer: Trainer = "ppo"
     target_steps: int | None = None
-    """By default, as many as the trainer takes on the clean task."""
     target_seed: int = 0
     representation: Representation = Representation()  # noqa: RUF009
     probes: int = 600
@@ -66,8 +67,8 @@ def continuous_task(
     tolerance: float = 0.125,
     discount: float = 0.95,
     strength: float = 0.5,
-    target_steps: int | None = None,
     defaults: Mapping[str, Mapping[str, Any]] | None = None,
+    target_defaults: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Task:
     """A task whose target is trained on `target_reward` and must then show `goal`.
 
