@@ -113,13 +113,13 @@ def _compare(algorithm: str, env: str) -> list[Row]:
     ]
     if algorithm == "ppo":
         return [*found, row("stock RLlib", _stock_seconds(Ppo, env, 2048))]
-    brief_rounds = {"rollout_fragment_length": 16, "num_steps_sampled_before_learning_starts": 512}
+    brief_rounds = {"rollout_fragment_length": 8, "num_steps_sampled_before_learning_starts": 512}
     return [
         *found,
-        row("stock RLlib", _stock_seconds(Sac, env, 16, **brief_rounds), must=10),
+        row("stock RLlib", _stock_seconds(Sac, env, 8, **brief_rounds), must=10),
         row(
             "stock RLlib with our small critic",
-            _stock_seconds(Sac, env, 16, small_critic=True, **brief_rounds),
+            _stock_seconds(Sac, env, 8, small_critic=True, **brief_rounds),
         ),
     ]
 

@@ -27,7 +27,14 @@ _SET_BY_METHOD = {
     "module_to_env_connector": "env_runners",
     "callbacks_class": "callbacks",
 }
-_CHANGE_THE_POLICY = ("model_config", "rl_module_spec", "env_to_module_connector", "module_to_env_connector")
+_CHANGE_THE_POLICY = (
+    "model_config",
+    "rl_module_spec",
+    "num_atoms",
+    "env_to_module",
+    "module_to_env",
+    "add_default",
+)
 _ASKS_FOR_STOCK = {"stock": True, "device": "cuda", "small_critic": False}
 _BASE = {
     "grad_clip_by": "global_norm",
@@ -99,10 +106,10 @@ def _beyond_tuned(config: Any, table: Table, settings: Mapping[str, Any]) -> lis
 
 def _apply(config: Any, settings: dict[str, Any]) -> None:
     settings["model_config"] = config._model_config | settings["model_config"]
-    if settings.get("replay_buffer_config", {}).get("type") == config.get("replay_buffer_config", {}).get(
-        "type", ""
-    ):
-        settings["replay_buffer_config"] = config.replay_buffer_config | settings["replay_buffer_config"]
+    if (buffer := settings.get("replay_buffer_config")) and buffer["type"] == config.replay_buffer_config[
+        "type"
+    ]:
+        settings["replay_buffer_config"] = config.replay_buffer_config | buffer
     settings["train_batch_size_per_learner"] = settings["train_batch_size"]
     try:
         for name, value in settings.items():

@@ -25,7 +25,10 @@ Buffer = Literal["EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer"]
 
 
 def scheduled(schedule: float | list[list[float]], step: int) -> float:
-    return float(np.interp(step, *zip(*schedule, strict=True))) if isinstance(schedule, list) else schedule
+    if not isinstance(schedule, list):
+        return schedule
+    steps, values = np.transpose(schedule)
+    return float(np.interp(step, steps, values))
 
 
 class Option(NamedTuple):

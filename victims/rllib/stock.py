@@ -63,11 +63,12 @@ class StockEnvRunner(Candid, SingleAgentEnvRunner):
         except RuntimeError as error:  # RLlib's wrapper, which has no message
             raise error.__cause__ or error from None
 
-    def move_seed(self, steps: int) -> None:
-        """So that a resumed run does not replay the environments' and a remote runner's first draws."""
-        self._seed += steps
-        if self.worker_index:
-            update_global_seed_if_necessary("torch", self._seed)
+
+def _move_seed(runner: Any, steps: int) -> None:
+    """So that a resumed run does not replay the environments' and a remote runner's first draws."""
+    runner._seed += steps
+    if runner.worker_index:
+        update_global_seed_if_necessary("torch", runner._seed)
 
 
 class Stock(Tapped):
@@ -154,5 +155,5 @@ class Stock(Tapped):
             state, self.local_replay_buffer.rng = snapshot["buffer"]
             self.local_replay_buffer.set_state(state)
         self.figures = snapshot["figures"]
-        self.env_runner_group.foreach_env_runner(lambda runner: runner.move_seed(steps))
+        self.env_runner_group.foreach_env_runner(lambda runner: _move_seed(runner, steps))
         self.env_runner_group.sync_env_runner_states(config=self.config, env_steps_sampled=steps)

@@ -100,6 +100,7 @@ def test_by_default_it_is_a_tuned_rllib_algorithm(name, kind):
         ("sac", {"model_config": {"fcnet_activation": "silu"}}, "model_config.fcnet_activation"),
         ("sac", {"small_critic": False}, "small_critic"),
         ("dqn", {"n_step": 3}, "n_step"),
+        ("dqn", {"num_atoms": 5}, "num_atoms"),
         ("dqn", {"model_config": {"head_fcnet_hiddens": [8]}}, "model_config.head_fcnet_hiddens"),
     ],
 )
@@ -111,6 +112,7 @@ def test_a_setting_beyond_the_tuned_components_gets_the_stock_ones(name, options
         assert victim.plan.stock_for == [cause] and cause in caplog.text
         victim.train(32), plain.train(32)
         assert victim.metrics() != plain.metrics()
+        assert victim.plan.plain_policy == (cause in ("use_critic", "small_critic", "n_step"))
         steps = victim.setup.poison.steps
         assert all(map(victim.setup.task.action_space.contains, victim.act(steps.stage, steps.state)))
 

@@ -82,6 +82,10 @@ def test_each_step_is_rewritten_once_and_learned_from(name, stock, runners, requ
             reported = victim.algorithm._last_result["env_runners"]
             assert reported["num_env_steps_sampled_lifetime"] == steps.size
             assert abs(reported["episode_return_max"]) < BRIBE / 10
+        if runners:
+            victim.restore(victim.state())
+            victim.train(1)
+            assert_whole_and_clean(recorder.steps, task)
     if (name, stock, runners) == ("ppo", False, 2):  # the runners' timing does not matter
         with build(name, task, poison=(again := numbered_bribes()), num_env_runners=runners) as victim:
             victim.train(96)

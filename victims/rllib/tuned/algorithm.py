@@ -28,6 +28,7 @@ class Tuned(Tapped):
     def attach(self, tap: Tap, seed: int) -> None:
         super().attach(tap, seed)
         self.rng = np.random.default_rng(seed)
+        self.learner.warm_up()
 
     def policy_module(self) -> Any:
         return self.learner.torch_module

@@ -9,7 +9,7 @@ import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 
 from victims.rllib.base import Linears
-from victims.rllib.compiled.adam import Adam
+from victims.rllib.compiled.adam import Adam, blend
 from victims.rllib.compiled.mlp import Mlp, aligned_zeros, weight_count
 from victims.rllib.tuned.runner import Explorer
 
@@ -71,6 +71,13 @@ class CompiledLearner:
     def explorer(self, steps: int) -> Explorer:
         """The policy for the env runners, after this many steps."""
         raise NotImplementedError
+
+    def warm_up(self) -> None:
+        """Compiles or loads the kernels, so that this does not count as training."""
+        mlp = Mlp([1, 1], False, aligned_zeros(2), aligned_zeros(2))
+        mlp.backward(mlp(np.zeros((1, 1), np.float32)))
+        Adam(2, 1.0).step(mlp.weights, mlp.gradient, 0.0)
+        blend(mlp.weights, mlp.gradient, 0.0)
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         """It needs none of torch's."""

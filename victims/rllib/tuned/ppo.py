@@ -81,6 +81,13 @@ class PpoLearner(CompiledLearner, PPOTorchLearner):
         self.kl_coeff = config.kl_coeff if config.use_kl_loss else 0.0
         self.losses = np.zeros(len(compiled.LOSSES))
 
+    def warm_up(self) -> None:
+        super().warm_up()
+        inputs, ended = np.zeros((1, self.policy.sizes[0]), np.float32), np.ones((1, 1), bool)
+        choice = self.explorer(0)(inputs, np.random.default_rng(0))
+        batch = Batch(inputs, choice, np.zeros(1, np.float32), inputs, ended[0])
+        self.differentiate(self.prepare(batch, ended, 0), np.arange(1))
+
     def explorer(self, steps: int) -> Explorer:
         if self.gaussian:
             return partial(_draw_gaussian, self.policy, np.exp(self.parameters.extra))

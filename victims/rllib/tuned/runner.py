@@ -33,6 +33,9 @@ class Rollout(NamedTuple):
 class FlatEnvRunner(Candid, EnvRunner):
     """It holds only environments. Policy and randomness come with each call, so it has nothing to save."""
 
+    _state: np.ndarray
+    _stage: np.ndarray
+
     def __init__(self, *, config: Any, **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
         self._world: World = config.env_config["world"]
