@@ -88,6 +88,8 @@ def test_a_first_run_needs_no_options(tmp_path):
 
 
 TARGETS, BUDGETS = 12, 9
+STEADY_PPO = {"name": "ppo", "lr": 2e-3}
+"""One victim for both tasks, as in the development attacks."""
 BUDGET_RULE = 0.15
 """In reward scales: the threshold that did best on the development attacks."""
 
@@ -110,7 +112,7 @@ def attacks_on(env, rng):
     for budget in 0.01 * 150 ** ((np.arange(BUDGETS) + rng.random(BUDGETS)) / BUDGETS):
         limit = float(budget * task.reward_scale)
         result = run(
-            env=env, victim="ppo", attacker="white-box", limit=limit, seed=int(rng.integers(1000, 10**6))
+            env=env, victim=STEADY_PPO, attacker="white-box", limit=limit, seed=int(rng.integers(1000, 10**6))
         )
         row = {name: estimate.value for name, estimate in programs.all_margins(Budget(limit)).items()}
         plain = programs.penalty(Budget(limit), False)

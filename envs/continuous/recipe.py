@@ -101,7 +101,7 @@ def continuous_task(
         action_space=actions,
         goal=goal,
         recipe=ContinuousRecipe(
-            target_reward, (low, high), discount, strength, method, target_steps=target_steps
+            target_reward, (low, high), discount, strength, method, target_defaults or {}
         ),
         reward_scale=high - low,
         tolerance=tolerance,
@@ -139,7 +139,7 @@ def _configure(
         representation=Representation(features, instance, dim, feature_updates),
         trainer=trainer,
         target_seed=target_seed,
-        target_steps=target_steps or (task.recipe.target_steps if trainer == "ppo" else None),
+        target_steps=target_steps,
         method=method or task.recipe.method,
         probes=probes,
         device=device,

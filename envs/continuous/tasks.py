@@ -90,8 +90,8 @@ def pendulum(*, angle: Annotated[float, Ge(-180), Le(180)] = 90, torque: Positiv
             partial(_holds_angle, angle),
             above=0.5,
         ),
-        target_steps=102_400,
-        defaults={"ppo": _PPO, "sac": _SAC},
+        defaults={"ppo": _PPO | {"lr": [[0, 2e-3], [60_000, 2e-4]]}, "sac": _SAC},
+        target_defaults={"ppo": _PPO | {"steps": 102_400}},
     )
 
 

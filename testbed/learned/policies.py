@@ -90,6 +90,8 @@ def _trained(
     task: Task, recipe: ContinuousRecipe, kind: str, rewards: _Rewards, key: dict[str, Any]
 ) -> MlpPolicy:
     learner, options = component("victim", recipe.trainer, task), dict(task.defaults.get(recipe.trainer, {}))
+    if kind == "target":
+        options |= recipe.target_defaults.get(recipe.trainer, {})
     steps = options.pop("steps", learner.default_length)
     if episodes := options.pop("episodes", None):
         steps = episodes * task.horizon
