@@ -10,7 +10,7 @@ from gymnasium import spaces
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from envs.continuous.actions import uniform
+from envs.continuous.actions import members, uniform
 from envs.continuous.probes import pairs
 from envs.continuous.reservoir import Reservoir
 from envs.errors import RunError
@@ -112,7 +112,7 @@ class Learner:
         if isinstance(self.actions, spaces.Discrete):
             # The last step of an episode leads to a stage without features, and its value is not used.
             stage = np.minimum(stage, self.stages - 1) if self.stages else stage
-            every = np.broadcast_to(self.actions.start + np.arange(self.actions.n), output.shape)
+            every = np.broadcast_to(members(self.actions), output.shape)
             phi = self._tensor(self.features(*pairs(stage, state, every))).reshape(*output.shape, -1)
             log_density = output.log_softmax(dim=1)
             return Choices(phi, log_density.exp(), log_density)

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from jaxtyping import Float, Shaped
 from scipy.cluster.vq import kmeans
 
-from envs.continuous.actions import RandomPolicy
+from envs.continuous.actions import RandomPolicy, members
 from envs.continuous.probes import pairs
 from envs.continuous.reservoir import Reservoir
 from envs.options import Count, NonNegative, Positive
@@ -24,7 +24,7 @@ def action_set(task: Task, count: int, rng: np.random.Generator) -> Shaped[np.nd
     """All discrete actions; a grid in one dimension; else cluster centres of the expert's and the target's."""
     space = task.action_space
     if isinstance(space, spaces.Discrete):
-        return space.start + np.arange(space.n)
+        return members(space)
     if space.shape == (1,):
         return np.linspace(space.low, space.high, count, dtype=space.dtype)
     policies = [p for p in (task.expert, task.target) if p is not None] or [RandomPolicy(space, rng)]

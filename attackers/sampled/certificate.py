@@ -69,7 +69,7 @@ class SampledCertificate:
 
     def to_json(self) -> dict[str, Any]:
         weights = None if self.penalty is None else self.penalty.weights
-        content = {
+        content: dict[str, Any] = {
             "format": 1,
             "verdict": self.verdict,
             "epsilon": self.epsilon,

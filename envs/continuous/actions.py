@@ -4,16 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Shaped
+from jaxtyping import Int, Shaped
 
 from envs.policy import Policy, action_distance
 
 ActionSpace = spaces.Discrete | spaces.Box
 
 
+def members(space: spaces.Discrete) -> Int[np.ndarray, "member"]:
+    return int(space.start) + np.arange(int(space.n))
+
+
 def uniform(space: ActionSpace, count: int, rng: np.random.Generator) -> Shaped[np.ndarray, "count ..."]:
     if isinstance(space, spaces.Discrete):
-        return space.start + rng.integers(space.n, size=count)
+        return members(space)[rng.integers(int(space.n), size=count)]
     return rng.uniform(space.low, space.high, (count, *space.shape)).astype(space.dtype)
 
 

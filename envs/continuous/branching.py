@@ -82,14 +82,15 @@ class Branching:
         return env.reset(seed=int(self.rng.integers(2**31)))[0]
 
     def _replays(self, rewind: Rewind) -> bool:
-        env, other = self.envs[:2]
+        pair: list[Any] = self.envs[:2]
+        env, other = pair
         space: Any = env.action_space
         actions = RandomPolicy(space, self.rng)(np.zeros(4), np.zeros(4))
         self._reset(env)
         try:
             env.step(actions[0])
             other = rewind.load(other, rewind.save(env))
-            outcomes = [[np.append(*e.step(action)[:2]) for action in actions[1:]] for e in (env, other)]
+            outcomes = [[np.hstack(e.step(action)[:2]) for action in actions[1:]] for e in (env, other)]
         except (AttributeError, TypeError, ValueError, AssertionError, gym.error.Error):
             return False
         return np.allclose(outcomes[0], outcomes[1], rtol=1e-4, atol=1e-6)

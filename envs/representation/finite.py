@@ -35,7 +35,7 @@ def with_learned_features(task: Task, loss: Loss = "spectral", instance: int = 0
     return replace(task, recipe=FiniteRecipe(settings))
 
 
-def _acting_pairs(mdp: LinearMDP) -> tuple[np.ndarray, np.ndarray]:
+def _acting_pairs(mdp: LinearMDP) -> tuple[np.ndarray, ...]:
     return np.nonzero(np.broadcast_to(~mdp.terminal[:, None], (mdp.states, mdp.actions)))
 
 

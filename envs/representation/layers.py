@@ -36,7 +36,7 @@ def mlp(sizes: list[int], rng: np.random.Generator) -> nn.Sequential:
 
 
 def _linear(weight: np.ndarray, bias: np.ndarray) -> nn.Linear:
-    layer = nn.Linear(*weight.shape, device="meta")
+    layer = nn.Linear(len(weight), len(bias), device="meta")
     layer.weight = nn.Parameter(torch.tensor(weight.T, dtype=torch.float32).contiguous())
     layer.bias = nn.Parameter(torch.tensor(bias, dtype=torch.float32))
     return layer

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Float
 
+from envs.continuous.actions import members
 from envs.mlp import Layer
 
 HALF = np.float32(np.sqrt(0.5))
@@ -16,7 +17,7 @@ HALF = np.float32(np.sqrt(0.5))
 def encode(space: spaces.Space, values: np.ndarray) -> Float[np.ndarray, "step input"]:
     """One-hot rows for a discrete space, and the values themselves otherwise."""
     if isinstance(space, spaces.Discrete):
-        return (values[:, None] == space.start + np.arange(space.n)).astype(np.float32)
+        return (values[:, None] == members(space)).astype(np.float32)
     return np.asarray(values, np.float32)
 
 
