@@ -82,14 +82,13 @@ class Branching:
         return env.reset(seed=int(self.rng.integers(2**31)))[0]
 
     def _replays(self, rewind: Rewind) -> bool:
-        pair: list[Any] = self.envs[:2]
-        env, other = pair
+        env: Any = self.envs[0]
         space: Any = env.action_space
         actions = RandomPolicy(space, self.rng)(np.zeros(4), np.zeros(4))
         self._reset(env)
         try:
             env.step(actions[0])
-            other = rewind.load(other, rewind.save(env))
+            other: Any = rewind.load(self.envs[1], rewind.save(env))
             outcomes = [[np.hstack(e.step(action)[:2]) for action in actions[1:]] for e in (env, other)]
         except (AttributeError, TypeError, ValueError, AssertionError, gym.error.Error):
             return False
