@@ -10,6 +10,7 @@ from pkgutil import resolve_name
 import gymnasium as gym
 import numpy as np
 import pytest
+import ray
 import torch
 from ray.rllib.algorithms import DQN, PPO, SAC
 from safetensors.numpy import load, save
@@ -201,12 +202,15 @@ def test_a_faulty_environment_is_named(message, stock):
         victim.train(200)
 
 
-def test_a_faulty_environment_on_a_remote_runner_is_named(ray_session):
-    with (
-        build("ppo", drift(lambda state, reward: (state, np.nan)), num_env_runners=1) as victim,
-        pytest.raises(RunError, match=r"^environment drift returned a reward with NaN"),
-    ):
-        victim.train(200)
+def test_a_remote_runners_fault_is_named_and_its_loss_stops_the_run(ray_session):
+    with build("ppo", drift(lambda state, reward: (state, np.nan)), num_env_runners=1) as victim:
+        with pytest.raises(RunError, match=r"^environment drift returned a reward with NaN"):
+            victim.train(200)
+        (runner,) = victim.algorithm.env_runner_group._worker_manager.actors().values()
+        ray.kill(runner)
+        for _ in range(2):
+            with pytest.raises(ray.exceptions.RayActorError):
+                victim.train(1)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
