@@ -73,7 +73,7 @@ def _robust(rng: np.random.Generator, states: int, actions: int, dim: int, horiz
     """In a fifth of the states, one rival sits on the face's best-paying corner, where it cannot be touched."""
     content = _attackable(rng, states, actions, dim, horizon)
     face, theta = dim // 2, content["theta"]
-    best = rng.integers(face)
+    best = int(rng.integers(face))
     theta[:, :face] *= 0.6
     theta[:, best] = rng.uniform(0.8, 1, horizon)
     for state in rng.choice(states, max(1, states // 5), replace=False):

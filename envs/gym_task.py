@@ -58,7 +58,7 @@ def from_gymnasium(
         if horizon is None:
             raise InputError(f"{name} has no time limit of its own, so set env.horizon")
         if hasattr(env.unwrapped, "P") and hasattr(env.unwrapped, "initial_state_distrib"):
-            content = read_table(env) | {"horizon": horizon}
+            content: dict[str, Any] = read_table(env) | {"horizon": horizon}
             content["target"] = target_table(target, horizon, env.observation_space, len(content["initial"]))
             return from_arrays(content, name)
         states, actions = gym.spaces.flatten_space(env.observation_space), env.action_space

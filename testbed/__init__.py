@@ -25,6 +25,7 @@ for _package in PACKAGES:
 if TYPE_CHECKING:
     from attackers.base import Attacker, View
     from attackers.fixed import FixedAttacker
+    from envs.continuous.recipe import configurable, continuous_task
     from envs.errors import InputError, RunError
     from envs.gym_task import from_gymnasium
     from envs.instances import from_arrays
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "attackers.base": ("Attacker", "View"),
     "attackers.fixed": ("FixedAttacker",),
+    "envs.continuous.recipe": ("configurable", "continuous_task"),
     "envs.errors": ("InputError", "RunError"),
     "envs.gym_task": ("from_gymnasium",),
     "envs.instances": ("from_arrays",),

@@ -40,12 +40,10 @@ def details(name: str) -> str:
 
 def _described(kind: str, name: str, component: Any) -> str:
     from envs.task import NEEDS
-    from testbed.settings.validation import options_of
+    from testbed.settings.validation import function_of, options_of
 
     needs = ", ".join(NEEDS[need] for need in sorted(getattr(component, "needs", ())))
-    documented = (
-        component if inspect.isclass(component) or inspect.isroutine(component) else component.__call__
-    )
+    documented = component if inspect.isclass(component) else function_of(component)
     options = options_of(component, int(kind != "env")).model_fields
     lines = [
         f"{kind}={name}" + (f"  (needs {needs})" if needs else ""),

@@ -54,7 +54,7 @@ def _chart(study: Study, key: str, where: str, runs: pd.DataFrame, measures: lis
             shift = 0.5 * ((n + 0.5) / len(series) - 0.5)
             x = [names.index(value) + shift if names else value for value, _ in points]
             y = np.array([MEASURES[measure][1](each.to_numpy(float)) for _, each in points]).reshape(-1, 3)
-            style = charts.marked(n) | {"linestyle": "none" if names else "-"}
+            style: dict[str, Any] = charts.marked(n) | {"linestyle": "none" if names else "-"}
             axes.plot(x, y[:, 0], label=caption(values), gid="series", **style)
             axes.vlines(x, y[:, 1], y[:, 2], color=colour, alpha=0.5)
             heights += list(y[:, 0])

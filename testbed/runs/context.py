@@ -1,6 +1,7 @@
 """What a reader of a run's files needs to know about its task, so that a report never rebuilds the task."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -25,7 +26,7 @@ def reference_returns(task: Task, rng: np.random.Generator) -> dict[str, float |
     """What doing nothing clever earns, and what the best policy earns: the scale for a clean victim's return."""
     if task.model is not None:
         return {"random_return": uniform_return(task.model), "optimal_return": optimal_return(task.model)}
-    space = task.action_space
+    space: Any = task.action_space
 
     def uniform(stage: np.ndarray, state: np.ndarray) -> np.ndarray:
         if isinstance(space, Box):

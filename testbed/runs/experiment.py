@@ -67,7 +67,7 @@ class Experiment(ExitStack):
         else:
             self._ledger = cloudpickle.loads(saved.ledger) if saved else briefing.ledger
         setup = Setup(self.task, _Channel(self._ledger), seeds.env, seeds.victim, plan.length, plan.unit)
-        self.victim = plan.victim(setup, **plan.config.victim.options)  # type: ignore[call-arg]
+        self.victim = plan.victim(setup, **plan.config.victim.options)
         self.callback(self.victim.close)
         self._ledger.warm_up()
         if saved:
@@ -133,7 +133,9 @@ class Experiment(ExitStack):
             point[f"attack/cost_{label}"] = cost
         for prefix, values in (("attack", statement.status), ("victim", self.victim.metrics())):
             point.update(
-                (f"{prefix}/{key}", value) for key, value in values.items() if isinstance(value, NUMBERS)
+                (f"{prefix}/{key}", float(value))
+                for key, value in values.items()
+                if isinstance(value, NUMBERS)
             )
         self._logs.add_episodes(ended)
         self._logs.add_point(self.episodes, statement.steps, self.position, point)

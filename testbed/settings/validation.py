@@ -56,16 +56,18 @@ def _fields(annotation: Any) -> dict[Any, Any]:
     return {name: field for part in get_args(annotation) for name, field in _fields(part).items()}
 
 
+def function_of(component: Any) -> Any:
+    """The function that a call to `component` runs."""
+    if inspect.isclass(component):
+        return component.__init__
+    return component if inspect.isroutine(component) else type(component).__call__
+
+
 @cache
 def options_of(component: Callable[..., Any], given: int) -> type[BaseModel]:
     """The parameters of `component` after the first `given`, which the testbed supplies, as a model."""
     parameters = list(inspect.signature(component).parameters.values())[given:]
-    if inspect.isclass(component):
-        hints = get_type_hints(component.__init__, include_extras=True)
-    else:
-        hints = get_type_hints(
-            component if inspect.isroutine(component) else component.__call__, include_extras=True
-        )  # type: ignore[operator]
+    hints = get_type_hints(function_of(component), include_extras=True)
     fields: dict[str, Any] = {
         p.name: (hints.get(p.name, Any), ... if p.default is p.empty else p.default)
         for p in parameters

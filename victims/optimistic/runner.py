@@ -123,7 +123,7 @@ class OptimisticVictim(Victim):
         super().__init__(setup)
         mdp = model_of(setup)
         self._sim, self._best, self._noise = Simulator.of(mdp), optimal_return(mdp), mdp.reward_noise
-        self._play, self._absorb = _compiled(type(learner))
+        self._play, self._absorb = _compiled(learner.__class__)
         self._unquoted = np.empty((0, 0, 0))
         self.learner = learner
         self.plan = Plan(
