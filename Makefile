@@ -16,6 +16,7 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/testbed certify frozen-lake
 	$(BIN)/testbed sweep demo
+	@echo "To run those commands, first: source $(BIN)/activate"
 
 lint: setup
 	$(BIN)/ruff check .
