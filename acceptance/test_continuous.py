@@ -23,7 +23,7 @@ from testbed.settings.tasks import make_task
 from tests.support import command
 
 SEEDS = {"pendulum": range(5), "mountain-car": range(5, 10), "half-cheetah": range(3)}
-"""No setting was chosen on these."""
+"""Settings were chosen on seeds from 100."""
 LEARNED = {"pendulum": -150, "mountain-car": 85, "half-cheetah": 200}
 """Clean returns that mean balancing upright, reaching the flag, and running forwards at a speed above 1."""
 

@@ -7,8 +7,7 @@ testbed run env=examples/continuous_task.py:parked_cart victim=ppo attacker=whit
 import gymnasium as gym
 import numpy as np
 
-from envs.continuous.recipe import configurable, continuous_task
-from testbed import Goal
+from testbed import Goal, configurable, continuous_task
 
 
 @configurable  # Adds env.instance, env.features, env.target_seed and the other shared options.

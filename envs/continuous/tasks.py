@@ -1,5 +1,6 @@
 """The paper's three control tasks, with goals that neither chance nor clean training meets."""
 
+import logging
 from functools import partial
 from typing import Annotated, Any
 
@@ -141,12 +142,17 @@ def mountain_car(*, repeat: Annotated[int, Ge(1), Le(100)] = 8) -> Task:
     )
 
 
+def _log_mujoco(message: str) -> None:
+    if "settotalmass" not in message:
+        logging.getLogger(__name__).warning("MuJoCo: %s", message)
+
+
 def _half_cheetah() -> gym.Env:
     import mujoco
 
     # MuJoCo would print a deprecation notice about Gymnasium's model, and write it to the current folder.
     handler = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(lambda message: None)
+    mujoco.set_mju_user_warning(_log_mujoco)
     try:
         return _simulator("HalfCheetah-v5")
     finally:

@@ -12,6 +12,7 @@ from safetensors import safe_open
 import testbed
 from attackers.base import Threat
 from envs.continuous.tasks import half_cheetah, pendulum
+from envs.policy import PolicyTarget
 from testbed import cache
 from testbed.learned import policies, store
 from testbed.learned.certify import certify, least_positive
@@ -154,7 +155,7 @@ def test_parallel_processes_make_an_entry_once_and_a_damaged_one_is_made_again(t
 def test_an_attack_on_the_real_half_cheetah(tmp_path):
     """Too short to train a target, so it gets a fixed one."""
     space = half_cheetah().action_space
-    rest = testbed.from_gymnasium("HalfCheetah-v5", target=[0.0] * 6).target
+    rest = PolicyTarget(lambda stage, state: np.zeros((len(stage), 6), np.float32), space)
     task = half_cheetah(horizon=20, dim=8, feature_updates=20, probes=20)
     recipe = replace(task.recipe, representation=replace(task.recipe.representation, steps=500), discount=0.6)
     task = replace(task, recipe=recipe, target=rest, expert=lambda stage, state: np.tanh(state[:, :6]))
