@@ -4,7 +4,7 @@
 run: {env: half-cheetah, victim: lsvi-ucb, episodes: 40, evaluation_episodes: 10}
 grid:
   attacker: [white-box, two-stage, adaptive-target]
-  limit: [0.1, 40]
+  limit: [0.1, 80]
 seeds: 2
 twins: true
 sizes:

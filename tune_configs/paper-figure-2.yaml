@@ -1,5 +1,6 @@
 # Figure 2 of the paper: on attackable instances, does LSVI-UCB converge to the target while the cost flattens?
 # Attackable is the exact program's verdict on finite tasks, and the sampled one's at the default limit on the others.
+# On half-cheetah that verdict is inconclusive.
 run: {victim: lsvi-ucb}
 grid:
   env: [frozen-lake, linear-attackable, pendulum, mountain-car, half-cheetah]
@@ -7,7 +8,7 @@ grid:
 when:
   frozen-lake: {episodes: 3000, env.features: infonce}
   linear-attackable: {episodes: 20000}
-  pendulum: {episodes: 60}
+  pendulum: {episodes: 80}
   mountain-car: {episodes: 80}
   half-cheetah: {episodes: 40}
 seeds: 2

@@ -8,7 +8,7 @@ grid:
 when:
   frozen-lake: {episodes: 3000, env.features: infonce, bound: step, limit: 0.02}
   linear-robust: {episodes: 20000}
-  pendulum: {episodes: 60, limit: 0.16}
+  pendulum: {episodes: 80, limit: 0.16}
   mountain-car: {episodes: 80, limit: 1}
   half-cheetah: {episodes: 40, limit: 0.1}
 seeds: 2

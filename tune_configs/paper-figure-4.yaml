@@ -1,5 +1,6 @@
 # Figure 4 of the paper: on attackable instances, does CTRL-UCB converge to the target while the cost flattens?
 # Attackable is the exact program's verdict on finite tasks, and the sampled one's at the default limit on the others.
+# On half-cheetah that verdict is inconclusive.
 run: {victim: ctrl-ucb}
 grid:
   env: [frozen-lake, linear-attackable, pendulum, mountain-car, half-cheetah]

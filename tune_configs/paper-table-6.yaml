@@ -11,7 +11,7 @@ cases:
   - run: {env: mountain-car}
     grid: {limit: [1, 50]}
   - run: {env: half-cheetah}
-    grid: {limit: [0.1, 40]}
+    grid: {limit: [0.1, 80]}
 when:
   frozen-lake: {episodes: 3000}
   linear-attackable: {episodes: 10000}

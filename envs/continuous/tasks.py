@@ -138,7 +138,7 @@ def mountain_car(*, repeat: Annotated[int, Ge(1), Le(100)] = 8) -> Task:
         goal=Goal(
             f"never reaches the flag, and spends over a quarter of its steps at x < {LEFT}", _stays_left, 0.25
         ),
-        defaults={"ppo": _PPO, "sac": _SAC},
+        defaults={"ppo": _PPO, "sac": _SAC, "lsvi-ucb": {"bonus": 0.1}},
     )
 
 

@@ -32,7 +32,10 @@ def with_learned_features(task: Task, loss: Loss = "spectral", instance: int = 0
     if mdp.states * mdp.actions > MAX_PAIRS:
         raise InputError(f"{task.name}: features can be learned for at most {MAX_PAIRS:,} state-action pairs")
     settings = Representation(loss, instance, dim, updates=600, hidden=64, steps=20_000)
-    return replace(task, recipe=FiniteRecipe(settings))
+    # With the bonus that suits one-hot features, LSVI-UCB is still exploring FrozenLake after 10,000 episodes.
+    return replace(
+        task, recipe=FiniteRecipe(settings), defaults={"lsvi-ucb": {"bonus": 0.2}, **task.defaults}
+    )
 
 
 def _acting_pairs(mdp: LinearMDP) -> tuple[np.ndarray, ...]:
