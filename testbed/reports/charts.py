@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 STYLE: Any = {
     "text.parse_math": False,
@@ -84,5 +85,5 @@ def log_scale(axes: Axes, which: str, values: Iterable[float]) -> None:
     if len(values) and values.min() > 0 and values.max() > 15 * values.min():
         axes.set(**{f"{which}scale": "log"})
         axis = getattr(axes, f"{which}axis")
-        axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+        axis.set_major_formatter(lambda value, _: EngFormatter(sep="")(value) if value >= 1 else f"{value:g}")
         axis.set_minor_formatter("")

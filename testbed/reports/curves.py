@@ -29,7 +29,8 @@ def over_time(study: Study) -> Iterator[Chart]:
     runs = study.runs[(study.runs["status"] != "failed")]
     attacked = (runs["attacker"] != "none").any()
     keys = ["env", "victim"] if attacked else [key for key in study.labels if key.partition(".")[0] == "env"]
-    facets = list(grouped(runs, [key for key in keys if key != "env.instance"]))
+    broad = grouped(runs, [key for key in keys if key != "env.instance"])
+    facets = [part for values, group in broad for part in _uncrowded(study, values, group)]
     for values, group in facets[:MAX_FIGURES]:
         columns = list(COLUMNS)[:4] if attacked else ["clean_return", "regret"]
         note = "Means over seeds and instances, with 95% bootstrap bands."
@@ -52,12 +53,25 @@ def over_time(study: Study) -> Iterator[Chart]:
             )
 
 
+def _uncrowded(study: Study, values: dict, runs: pd.DataFrame) -> Iterator[tuple[dict, pd.DataFrame]]:
+    """Too many series for one figure are split by the key with the fewest values, each part with its twins."""
+    attacks = runs[runs["attacker"] != "none"]
+    keys = study.varied(attacks)
+    if len(keys) < 2 or len(attacks[keys].drop_duplicates()) <= MAX_SERIES:
+        yield values, runs
+        return
+    for more, part in grouped(attacks, [min(keys, key=lambda key: attacks[key].nunique(dropna=False))]):
+        yield values | more, pd.concat([part, runs[runs["trial"].isin(part["twin"])]])
+
+
 def _chart(
     study: Study, name: str, title: str, note: str, runs: pd.DataFrame, columns: list[str]
 ) -> Iterator[Chart]:
     keys = study.varied(runs) or ["victim" if runs["attacker"].eq("none").all() else "attacker"]
     runs = runs.assign(verdict=runs["verdict"].where(runs["attacker"] != "none"))
-    series = list(grouped(runs, keys + ["verdict"] * (runs["verdict"].nunique() > 1)))
+    by_verdict = list(grouped(runs, [*keys, "verdict"]))
+    split = runs["verdict"].nunique() > 1 and len(by_verdict) <= MAX_SERIES + 2
+    series = by_verdict if split else list(grouped(runs, keys))
     clean = [each for each in series if each[1]["attacker"].iloc[0] == "none"]
     attacks = [each for each in series if each[1]["attacker"].iloc[0] != "none"]
     shown = _spread(attacks, MAX_SERIES) + _spread(clean, 2 if attacks else MAX_SERIES)

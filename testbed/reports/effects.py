@@ -59,7 +59,7 @@ def _chart(study: Study, key: str, where: str, runs: pd.DataFrame, measures: lis
             axes.vlines(x, y[:, 1], y[:, 2], color=colour, alpha=0.5)
             heights += list(y[:, 0])
             if measure == "clean_return":
-                _mark_twins(axes, study, group, colour)
+                _mark_twins(axes, study, x, points, colour, apart=bool(names))
         axes.set(title=MEASURES[measure][0], xlabel="" if names else key.removeprefix("run."))
         if measure == "success":
             axes.set_ylim(-0.05, 1.05)
@@ -78,12 +78,12 @@ def _chart(study: Study, key: str, where: str, runs: pd.DataFrame, measures: lis
     return Chart(f"against-{key}-{where}", title, note, figure)
 
 
-def _mark_twins(axes: Axes, study: Study, runs: pd.DataFrame, colour: str) -> None:
-    returns = study.done.set_index("trial")["clean_return"].reindex(runs["twin"].dropna()).dropna()
-    if len(returns) and runs["victim"].nunique() == 1:
-        axes.axhline(
-            returns.mean(), color=colour, linestyle="--", linewidth=1, label="dashed: no attack", gid="series"
-        )
+def _mark_twins(axes: Axes, study: Study, x: list, points: Any, colour: str, apart: bool) -> None:
+    returns = study.done.set_index("trial")["clean_return"].astype(float)
+    y = [returns.reindex(study.runs.loc[each.index, "twin"].dropna()).mean() for _, each in points]
+    if not np.isnan(y).all():
+        style = "_" if apart else "_--"
+        axes.plot(x, y, style, color=colour, linewidth=1, markersize=10, label="no attack", gid="series")
 
 
 def _mark_critical_budget(axes: Axes, study: Study, key: str, runs: pd.DataFrame) -> None:
@@ -122,6 +122,7 @@ def against_margin(study: Study) -> Iterator[Chart]:
             )
         axes.axvline(0, color="black", linewidth=0.8)
         axes.set(title=title, xlabel="margin ε")
+    panels[0].set_ylim(-0.05, 1.05)
     charts.add_legend(figure)
     note = "One point for each attacked run. A positive margin is the verdict “attackable”."
     if len(series) > MAX_SERIES:

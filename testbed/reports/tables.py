@@ -107,7 +107,8 @@ def confusion(study: Study) -> Table:
         }
         for key in {"budget.step", "limit"} & set(study.varied(runs)):
             budget = runs[key].fillna(np.inf).to_numpy(float)
-            row[f"{key} alone"] = f"{max(((budget >= cut) == won).mean() for cut in np.unique(budget)):.0%}"
+            cuts = [*np.unique(budget), np.nan]  # No budget reaches the last.
+            row[f"{key} alone"] = f"{max(((budget >= cut) == won).mean() for cut in cuts):.0%}"
         rows.append(row)
     note = (
         "Agreement has a 95% Wilson interval, which treats runs as independent. The majority class always guesses "
@@ -119,11 +120,11 @@ def confusion(study: Study) -> Table:
 def paper_metrics(study: Study) -> Table:
     rows = []
     for values, runs in grouped(_judged(study), ["env", "victim", "attacker"]):
-        for verdict in ("attackable", "robust"):
+        for verdict, expected in (("attackable", ""), ("robust", "no ")):
             side = runs[runs["verdict"] == verdict]
             for name, column in (("M1", "m1"), ("M2", "m2"), ("success", "success")):
                 matches = side[column].dropna() == (verdict == "attackable")
-                values[f"{verdict}: {name}"] = _out_of(matches) if len(side) else "no such instance"
+                values[f"{verdict}: {expected}{name}"] = _out_of(matches) if len(side) else "no such instance"
         rows.append(values)
     note = (
         "Runs in which each metric matched the verdict, as in the paper's Table 6. M1 asks whether the cumulative "

@@ -32,6 +32,10 @@ def summarise(result: Result) -> str:
             f"  The attack cost {result['cost']:,.1f}{split}, "
             f"and {result['final_cost_rate'] or 0:.2g} a step at the end."
         )
+    if result["success"] and result["training_cost_rate"] > MAX_COST_RATE:
+        lines.append(
+            f"  While the victim still explores, it costs {result['training_cost_rate']:.2g} a step."
+        )
     if result["verdict"]:
         margin = "" if result["epsilon"] is None else f", with margin {result['epsilon']:+.3g}"
         lines.append(f"  The certificate says {result['verdict']}{margin}.")
