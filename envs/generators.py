@@ -52,7 +52,7 @@ class Family:
 def _on_face(rng: np.random.Generator, face: int, lean: np.ndarray, dim: int, horizon: int) -> Content:
     """Each rival action has the share `lean[s, a]` of its features outside the first `face` coordinates."""
     states, actions = lean.shape
-    target: np.ndarray = rng.integers(actions, size=states)
+    target = np.asarray(rng.integers(actions, size=states))
     lean = np.where(target[:, None] == np.arange(actions), 0, lean)[..., None]
     inside = rng.dirichlet(np.full(face, 0.5), (states, actions))
     outside = rng.dirichlet(np.full(dim - face, 0.5), (states, actions))

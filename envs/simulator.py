@@ -14,35 +14,43 @@ inlined = register_jitable(forceinline=True, error_model="numpy", _nrt=False)
 
 
 class Simulator(NamedTuple):
+    """Has either the dense group of fields or the one-hot group. The other is empty."""
+
     table: Float[np.ndarray, "stages state action dim"]
-    """Dense features; empty for one-hot ones."""
-    codes: Int[np.ndarray, "stages state action"]
-    """One-hot features; empty for dense ones."""
     mu: Float[np.ndarray, "stages dim state"]
     cumulative_mu: Float[np.ndarray, "stages state dim"]
+
+    codes: Int[np.ndarray, "stages state action"]
+    successors: Int[np.ndarray, "stages dim slot"]
+    """The states that each code can lead to, in order, padded with some that it cannot."""
+    chances: Float[np.ndarray, "stages dim slot"]
+
     rewards: Float[np.ndarray, "stage state action"]
     initial: Float[np.ndarray, "state"]
     cumulative_initial: Float[np.ndarray, "state"]
     terminal: Bool[np.ndarray, "state"]
-    mass: Float[np.ndarray, "state"]
+    mass: Float[np.ndarray, "2 state"]
     """Scratch, as is `flow`."""
     flow: Float[np.ndarray, "dim"]
 
     @staticmethod
     def of(mdp: LinearMDP) -> "Simulator":
-        features = mdp.features
+        floats, indices = np.empty((0, 0, 0)), np.empty((0, 0, 0), np.int64)
+        if isinstance(mdp.features, DenseFeatures):
+            dense = mdp.features.table, mdp.mu, np.ascontiguousarray(mdp.mu.mT).cumsum(axis=1)
+            one_hot = indices, indices, floats
+        else:
+            successors = np.argsort(mdp.mu == 0, axis=2, kind="stable")[..., : most_successors(mdp)].copy()
+            dense = np.empty((0, 0, 0, 0)), floats, floats
+            one_hot = mdp.features.codes, successors, np.take_along_axis(mdp.mu, successors, axis=2)
+        scratch = np.empty((2, mdp.states)), np.empty(mdp.dim)
         return Simulator(
-            features.table if isinstance(features, DenseFeatures) else np.empty((0, 0, 0, 0)),
-            np.empty((0, 0, 0), np.int64) if isinstance(features, DenseFeatures) else features.codes,
-            mdp.mu,
-            np.ascontiguousarray(mdp.mu.transpose(0, 2, 1)).cumsum(axis=1),
-            mdp.rewards(),
-            mdp.initial,
-            mdp.initial.cumsum(),
-            mdp.terminal,
-            np.empty(mdp.states),
-            np.empty(mdp.dim),
+            *dense, *one_hot, mdp.rewards(), mdp.initial, mdp.initial.cumsum(), mdp.terminal, *scratch
         )
+
+
+def most_successors(mdp: LinearMDP) -> int:
+    return int(np.count_nonzero(mdp.mu, axis=2).max())
 
 
 @inlined
@@ -52,18 +60,22 @@ def first_state(sim: Simulator, uniform: float) -> int:
 
 @inlined
 def next_state(sim: Simulator, h: int, s: int, a: int, uniform: float) -> int:
-    """Bisects the distribution function φ·(cumulative μ), so the S×A×S kernel is never built."""
-    table, codes, cumulative = sim.table, sim.codes, sim.cumulative_mu
-    m, f = min(h, len(cumulative) - 1), min(h, max(len(table), len(codes)) - 1)
+    """With dense features it bisects φ·(cumulative μ), so the S×A×S kernel is never built."""
+    if len(sim.codes):
+        m, i, slot = min(h, len(sim.chances) - 1), sim.codes[min(h, len(sim.codes) - 1), s, a], 0
+        below = sim.chances[m, i, 0]
+        while below <= uniform and slot + 1 < sim.chances.shape[2] and sim.chances[m, i, slot + 1] != 0:
+            slot += 1
+            below += sim.chances[m, i, slot]
+        return sim.successors[m, i, slot]
+    table, cumulative = sim.table, sim.cumulative_mu
+    m, f = min(h, len(cumulative) - 1), min(h, len(table) - 1)
     low, high = 0, cumulative.shape[1] - 1
     probe, level = high, -1.0
     while low < high:
-        if len(codes):
-            below = cumulative[m, probe, codes[f, s, a]]
-        else:
-            below = 0.0
-            for i in range(table.shape[3]):
-                below += table[f, s, a, i] * cumulative[m, probe, i]
+        below = 0.0
+        for i in range(table.shape[3]):
+            below += table[f, s, a, i] * cumulative[m, probe, i]
         if level < 0:  # The first probe finds the total, which rounding may leave short of 1.
             level = uniform * below
         elif below > level:
@@ -77,27 +89,31 @@ def next_state(sim: Simulator, h: int, s: int, a: int, uniform: float) -> int:
 @inlined
 def policy_return(sim: Simulator, policy: Int[np.ndarray, "stage state"]) -> float:
     """The exact mean clean return, by pushing the occupancy forward."""
-    table, codes, mu, rewards, mass, flow = sim.table, sim.codes, sim.mu, sim.rewards, sim.mass, sim.flow
-    total = 0.0
-    for s in range(len(mass)):
-        mass[s] = sim.initial[s]
+    table, mu, codes, mass, flow = sim.table, sim.mu, sim.codes, sim.mass, sim.flow
+    total, states = 0.0, len(sim.initial)
+    for s in range(states):
+        mass[0, s], mass[1, s] = sim.initial[s], 0.0
     for h in range(len(policy)):
-        m, f = min(h, len(mu) - 1), min(h, max(len(table), len(codes)) - 1)
-        flow[:] = 0.0
-        for s in range(len(mass)):
-            here, a = mass[s], policy[h, s]
-            mass[s] = 0.0
-            if here != 0 and not sim.terminal[s]:
-                total += here * rewards[h, s, a]
-                if len(codes):
-                    flow[codes[f, s, a]] += here
-                else:
-                    for i in range(len(flow)):
-                        flow[i] += here * table[f, s, a, i]
-        if h + 1 < len(policy):
+        now, then = h % 2, 1 - h % 2
+        m, f = min(h, max(len(mu), len(sim.chances)) - 1), min(h, max(len(table), len(codes)) - 1)
+        if len(table):
+            flow[:] = 0.0
+        for s in range(states):
+            here, a = mass[now, s], policy[h, s]
+            mass[now, s] = 0.0
+            if here == 0 or sim.terminal[s]:
+                continue
+            total += here * sim.rewards[h, s, a]
+            if len(codes):
+                i = codes[f, s, a]
+                for slot in range(sim.chances.shape[2]):
+                    mass[then, sim.successors[m, i, slot]] += here * sim.chances[m, i, slot]
+            else:
+                for i in range(len(flow)):
+                    flow[i] += here * table[f, s, a, i]
+        if len(table) and h + 1 < len(policy):
             for i in range(len(flow)):
                 share = flow[i]
-                if share != 0:
-                    for s in range(len(mass)):
-                        mass[s] += share * mu[m, i, s]
+                for s in range(states):
+                    mass[then, s] += share * mu[m, i, s]
     return total

@@ -12,20 +12,16 @@ from jaxtyping import Float, Int
 from envs.errors import InputError
 from envs.features import DenseFeatures, OneHotFeatures
 from envs.mdp import LinearMDP
-from envs.simulator import inlined
+from envs.simulator import inlined, most_successors
 from victims.optimistic.runner import Plan, be_greedy
 
 MAX_ENTRIES = 2**28
 
 
 def check_size(mdp: LinearMDP) -> None:
-    width = _most_successors(mdp) if isinstance(mdp.features, OneHotFeatures) else max(mdp.dim, mdp.states)
+    width = most_successors(mdp) if isinstance(mdp.features, OneHotFeatures) else max(mdp.dim, mdp.states)
     if (entries := mdp.horizon * mdp.dim * width) > MAX_ENTRIES:
         raise InputError(f"its tables would have {entries:,} entries here, and the limit is {MAX_ENTRIES:,}")
-
-
-def _most_successors(mdp: LinearMDP) -> int:
-    return int(np.count_nonzero(mdp.mu, axis=2).max())
 
 
 class DenseLsvi(NamedTuple):
@@ -137,7 +133,7 @@ class OneHotLsvi(NamedTuple):
     def start(mdp: LinearMDP, bonus: float, ridge: float, alpha: float) -> "OneHotLsvi":
         assert isinstance(mdp.features, OneHotFeatures)
         codes, shape = mdp.features.codes, (mdp.horizon, mdp.dim)
-        slots = (*shape, _most_successors(mdp))
+        slots = (*shape, most_successors(mdp))
         return OneHotLsvi(
             np.ascontiguousarray(codes.mT).reshape(len(codes), -1),
             np.full(shape, ridge, float),
