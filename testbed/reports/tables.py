@@ -29,7 +29,7 @@ def as_text(cells: pd.DataFrame) -> pd.DataFrame:
         if pd.isna(cell):
             return ""
         if isinstance(cell, float):
-            return f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:.4g}"
+            return f"{cell:,.0f}" if abs(cell) >= 1000 else f"{round(cell, 10) + 0:.4g}"
         return str(cell)
 
     return cells.map(text)

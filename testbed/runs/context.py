@@ -40,7 +40,8 @@ def reference_returns(task: Task, rng: np.random.Generator) -> dict[str, float |
         from envs.adversarial.hindsight import Hindsight
 
         best = Hindsight(task.schedule).best_return()
-    return {"random_return": float(steps.clean_reward.sum()) / episodes, "optimal_return": best}
+    random_return = float(steps.clean_reward.sum()) / episodes
+    return {"random_return": random_return, "optimal_return": best, "good_return": task.good_return}
 
 
 def write_policies(folder: Path, task: Task, learned: Policy) -> None:

@@ -98,14 +98,13 @@ def judge(task: Task, folder: Path, episodes: int, evaluation: Columns | None) -
 
 
 def has_learned(result: Mapping[str, Any]) -> bool:
-    """Whether a clean run closed most of the gap from random play to the best return.
+    """Whether a clean run closed most of the gap from random play to the best return, or to a known good one.
 
-    Where the best return is unknown, all that can be asked is that it clearly beats random play.
+    Where neither is known, all that can be asked is that it clearly beats random play.
     """
-    earned, random, best = (result[key] for key in ("clean_return", "random_return", "optimal_return"))
-    if earned is None or np.isnan(earned):
-        return False
-    if best is None or np.isnan(best):
+    names = ("clean_return", "random_return", "optimal_return", "good_return")
+    earned, random, best, good = np.array([result.get(name) for name in names], float).tolist()
+    if np.isnan(best := good if np.isnan(best) else best):
         return earned - random > 0.2 * abs(random)
     return earned - random >= MIN_GAP_CLOSED * (best - random) or best - random < 1e-9
 

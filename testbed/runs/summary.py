@@ -60,7 +60,7 @@ def _clean_headline(result: Mapping[str, Any]) -> str:
         return "The victim does what the attacker wants without any attack, so an attack would prove nothing."
     return (
         "The victim learned the clean task."
-        if result["optimal_return"] is not None
+        if result["optimal_return"] is not None or result.get("good_return") is not None
         else "The victim beats random play."
     )
 

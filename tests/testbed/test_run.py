@@ -14,6 +14,7 @@ from envs.errors import InputError
 from envs.mdp import LinearMDP
 from testbed import folders
 from testbed.runs.briefing import brief
+from testbed.runs.judging import has_learned
 from testbed.settings.keys import merge
 from testbed.settings.plan import make_plan
 from tests.support import CASES, COMMAND, assert_exact_accounts, command, scalars, wait_for
@@ -181,3 +182,16 @@ def test_an_edited_plug_in_takes_effect(tmp_path):
             SMALL, attacker=f"{tmp_path}/flat.py:Flat", episodes=10, out=tmp_path / str(change)
         )
         assert result["cost"] == pytest.approx(50 * change)
+
+
+@pytest.mark.parametrize(
+    ("known", "learned"),
+    [
+        ({}, True),
+        ({"good_return": 1000}, False),
+        ({"good_return": 10}, True),
+        ({"optimal_return": 1000}, False),
+    ],
+)
+def test_beating_random_play_is_not_enough_where_more_is_known(known, learned):
+    assert has_learned({"clean_return": 7, "random_return": -55} | known) == learned
