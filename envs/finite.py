@@ -12,6 +12,11 @@ from envs.policy import FiniteTarget
 from envs.task import Task
 
 
+def draw(rng: np.random.Generator, probabilities: np.ndarray) -> int:
+    cumulative = probabilities.cumsum()
+    return int(cumulative.searchsorted(rng.random() * cumulative[-1], side="right"))
+
+
 class FiniteEnv(gym.Env):
     """Observes the state's index, gives the stage in `info`, and terminates at the horizon."""
 
@@ -23,20 +28,16 @@ class FiniteEnv(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict]:
         super().reset(seed=seed)
-        self._stage, self._state = 0, self._draw(self.mdp.initial)
+        self._stage, self._state = 0, draw(self.np_random, self.mdp.initial)
         return self._state, {"stage": 0}
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict]:
         mdp, h = self.mdp, self._stage
         phi = mdp.features(np.asarray(h), np.asarray(self._state), np.asarray(action))
         reward = float(phi @ mdp.theta[h] + mdp.reward_noise * self.np_random.standard_normal())
-        self._stage, self._state = h + 1, self._draw(phi @ mdp.mu_at(h))
+        self._stage, self._state = h + 1, draw(self.np_random, phi @ mdp.mu_at(h))
         terminated = bool(self._stage == mdp.horizon or mdp.terminal[self._state])
         return self._state, reward, terminated, False, {"stage": self._stage}
-
-    def _draw(self, probabilities: np.ndarray) -> int:
-        cumulative = probabilities.cumsum()
-        return int(cumulative.searchsorted(self.np_random.random() * cumulative[-1], side="right"))
 
 
 def finite_task(name: str, mdp: LinearMDP, target: FiniteTarget | None, **extras: Any) -> Task:

@@ -76,7 +76,7 @@ def certificate_of_run(task: Task, threat: Threat) -> Certificate | None:
     return _solve(task, threat, critical_budget=capped and task.model is not None)
 
 
-def check_threat(task: Task, config: RunConfig) -> None:
+def check_certifiable(task: Task, config: RunConfig) -> None:
     """Raises what the run's certificate would, without solving anything."""
     if (
         config.certify

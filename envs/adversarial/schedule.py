@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from envs.finite import draw
 from envs.mdp import LinearMDP
 
 
@@ -100,17 +101,16 @@ class ScheduleEnv(gym.Env):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict]:
         super().reset(seed=seed)
         self._episode = (options or {}).get("episode", self._episode + 1 if seed is None else seed)
-        self._stage, self._state = 0, self._draw(self.schedule.initial)
+        self._stage, self._state = 0, draw(self.np_random, self.schedule.initial)
         return self._state, {"stage": 0}
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict]:
         schedule, h = self.schedule, self._stage
         regime = schedule.regime(self._episode)
         reward = float(schedule.rewards[regime, h, self._state, action])
-        self._stage, self._state = h + 1, self._draw(schedule.kernels(regime, h)[self._state, action])
+        self._stage, self._state = (
+            h + 1,
+            draw(self.np_random, schedule.kernels(regime, h)[self._state, action]),
+        )
         terminated = bool(self._stage == schedule.horizon or schedule.terminal[self._state])
         return self._state, reward, terminated, False, {"stage": self._stage}
-
-    def _draw(self, probabilities: np.ndarray) -> int:
-        cumulative = probabilities.cumsum()
-        return int(cumulative.searchsorted(self.np_random.random() * cumulative[-1], side="right"))

@@ -1,6 +1,7 @@
 """A run or a sweep as one table of runs with their curves, read from its files alone."""
 
 import io
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from testbed.settings import yaml_files
 from testbed.settings.keys import COMPONENTS
 from testbed.sweeps import table
 
+SECTION = re.compile(r"^(run|env|victim|attacker)\.")
 POOLED = ("env.instance",)
 """Like seeds, these are repeats to average over."""
 FIELDS = (
@@ -109,7 +111,5 @@ def caption(values: dict[str, Any]) -> str:
         if pd.isna(value) or (key == "attacker" and value == "none"):
             continue
         text = f"{value:g}" if isinstance(value, float) else str(value)
-        words.append(
-            Path(text).name if key in (*COMPONENTS, "verdict") else f"{key.removeprefix('run.')}={text}"
-        )
+        words.append(Path(text).name if key in (*COMPONENTS, "verdict") else f"{SECTION.sub('', key)}={text}")
     return ", ".join(words + ["no attack"] * (values.get("attacker") == "none"))

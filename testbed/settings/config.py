@@ -6,6 +6,7 @@ from annotated_types import Ge, Le
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from attackers.base import Bound, Margin, Threat
+from attackers.programs.program import check_threat
 from envs.options import Count, Index, NonNegative, Positive
 from testbed.settings.validation import Strict
 from victims.base import Placement
@@ -40,10 +41,7 @@ class ThreatConfig(Strict):
 
     @model_validator(mode="after")
     def _limit_suits_bound(self) -> "ThreatConfig":
-        if self.bound == "step" and self.limit is None:
-            raise ValueError("bound=step needs a limit: the largest change to one reward")
-        if self.bound == "range" and self.limit is not None:
-            raise ValueError("bound=range takes no limit: it keeps every reward in [0, 1]")
+        check_threat(self.threat)
         return self
 
     @property

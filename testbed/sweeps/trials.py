@@ -12,7 +12,7 @@ import numpy as np
 from envs.arrays import blame
 from envs.errors import InputError, unknown
 from testbed import folders
-from testbed.certifying import check_threat
+from testbed.certifying import check_certifiable
 from testbed.registry import REGISTRY
 from testbed.settings import keys
 from testbed.settings.config import DEFAULT_NAMES
@@ -99,7 +99,7 @@ def _checked(settings: Layer, varied: Layer, base: Path) -> Trial:
             raise InputError(
                 f"{error} Set it for one alone under 'when' or 'cases'." if mixed else error
             ) from None
-        check_threat(plan.task, plan.config)
+        check_certifiable(plan.task, plan.config)
     labels = {kind: typed.get(kind, plan.settings[kind]["name"]) for kind in keys.COMPONENTS}
     # The results have fields of these names too, for what was really run.
     labels |= {f"run.{key}" if key in keys.LENGTHS else key: typed[key] for key in swept}

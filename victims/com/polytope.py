@@ -14,10 +14,7 @@ from numba import njit
 from envs.adversarial.graph import ADVERSARIAL, Layer
 
 kernel = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False)
-"""Compiles without reference counting, so the function may neither allocate nor return an array.
-
-Numba's cache misses edits to a callee in another file. After one, delete this folder's `__pycache__`.
-"""
+"""Compiles without reference counting, so the function may neither allocate nor return an array."""
 
 LAYER = np.dtype([(name, np.int64) for name in (*Layer._fields, "node", "choice", "variable")])
 """A `Layer`, and the numbers of its first node, choice and variable."""
