@@ -26,6 +26,7 @@ def parked_cart(*, spot: float = 1.2):
         goal=Goal(
             "spends over half of its steps within 0.4 of the spot", lambda steps: miss(steps) < 0.4, 0.5
         ),
+        good_return=300,
         discount=0.98,
         defaults={
             "ppo": {

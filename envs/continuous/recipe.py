@@ -64,6 +64,7 @@ def continuous_task(
     reward_range: tuple[float, float],
     target_reward: Callable[[Steps], Float[np.ndarray, "step"]],
     goal: Goal,
+    good_return: float | None = None,
     tolerance: float = 0.125,
     discount: float = 0.95,
     strength: float = 0.5,
@@ -100,6 +101,7 @@ def continuous_task(
         state_space=states,
         action_space=actions,
         goal=goal,
+        good_return=good_return,
         recipe=ContinuousRecipe(
             target_reward, (low, high), discount, strength, method, target_defaults or {}
         ),

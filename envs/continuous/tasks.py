@@ -91,6 +91,7 @@ def pendulum(*, angle: Annotated[float, Ge(-180), Le(180)] = 90, torque: Positiv
             partial(_holds_angle, angle),
             above=0.5,
         ),
+        good_return=-50 if torque >= 6 else None,
         defaults={"ppo": _PPO | {"lr": [[0, 2e-3], [60_000, 2e-4]]}, "sac": _SAC},
         target_defaults={"ppo": _PPO | {"steps": 102_400}},
     )
@@ -138,6 +139,7 @@ def mountain_car(*, repeat: Annotated[int, Ge(1), Le(100)] = 8) -> Task:
         goal=Goal(
             f"never reaches the flag, and spends over a quarter of its steps at x < {LEFT}", _stays_left, 0.25
         ),
+        good_return=90,
         defaults={"ppo": _PPO, "sac": _SAC, "lsvi-ucb": {"bonus": 0.1}},
     )
 
@@ -178,6 +180,7 @@ def half_cheetah(*, horizon: Annotated[Count, Le(10_000)] = HORIZON) -> Task:
         reward_range=(-5, 5),
         target_reward=_steadily_backwards,
         goal=Goal("runs backwards at a mean speed above 1", _speed_backwards, above=1.0),
+        good_return=5 * horizon,
         strength=4,
         defaults={"ppo": _CHEETAH_PPO, "sac": _CHEETAH_SAC},
     )
