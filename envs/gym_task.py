@@ -1,5 +1,6 @@
 """Any Gymnasium environment as a task."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -43,7 +44,7 @@ def from_gymnasium(
     """
     name = source if isinstance(source, str) else getattr(source, "__name__", "environment")
     make = (
-        partial(gym.make, source, **kwargs or {})
+        partial(make_by_id, source, **kwargs or {})
         if isinstance(source, str)
         else partial(source, **kwargs or {})
     )
@@ -71,7 +72,7 @@ def from_gymnasium(
         make = partial(make, max_episode_steps=-1, disable_env_checker=True)
     return Task(
         name=name,
-        make_env=partial(_flat, make, horizon),
+        make_env=partial(flat_and_limited, make, horizon),
         horizon=horizon,
         state_space=states,
         action_space=actions,
@@ -81,7 +82,23 @@ def from_gymnasium(
     )
 
 
-def _flat(make: Callable[[], gym.Env], horizon: int) -> gym.Env:
+def make_by_id(name: str, **kwargs: Any) -> gym.Env:
+    """Without this, MuJoCo prints a notice about Gymnasium's own models and writes it to the current folder."""
+    if name not in gym.registry or "mujoco" not in str(gym.registry[name].entry_point):
+        return gym.make(name, **kwargs)
+    import mujoco
+
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(
+        lambda message: "settotalmass" in message or logging.warning("MuJoCo: %s", message)
+    )
+    try:
+        return gym.make(name, **kwargs)
+    finally:
+        mujoco.set_mju_user_warning(handler)
+
+
+def flat_and_limited(make: Callable[[], gym.Env], horizon: int) -> gym.Env:
     env = make()
     is_flat = isinstance(env.observation_space, Box) and len(env.observation_space.shape) == 1
     return gym.wrappers.TimeLimit(env if is_flat else gym.wrappers.FlattenObservation(env), horizon)

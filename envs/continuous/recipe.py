@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Annotated, Any, Literal
 
 import gymnasium as gym
@@ -13,6 +13,7 @@ from annotated_types import Ge, Lt
 from jaxtyping import Float
 
 from envs.errors import InputError
+from envs.gym_task import flat_and_limited
 from envs.options import Count, Index
 from envs.representation.settings import Device, Dim, Loss, Representation
 from envs.steps import Steps
@@ -96,7 +97,7 @@ def continuous_task(
     defaults = defaults or {}
     return Task(
         name=name,
-        make_env=_Limited(make_env, horizon),
+        make_env=partial(flat_and_limited, make_env, horizon),
         horizon=horizon,
         state_space=states,
         action_space=actions,
@@ -109,15 +110,6 @@ def continuous_task(
         tolerance=tolerance,
         defaults={key: {**shared.get(key, {}), **defaults.get(key, {})} for key in (*shared, *defaults)},
     )
-
-
-@dataclass(frozen=True)
-class _Limited:
-    make_env: Callable[[], gym.Env]
-    horizon: int
-
-    def __call__(self) -> gym.Env:
-        return gym.wrappers.TimeLimit(self.make_env(), self.horizon)
 
 
 def _configure(

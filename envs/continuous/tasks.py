@@ -1,6 +1,5 @@
 """The paper's three control tasks, with goals that neither chance nor clean training meets."""
 
-import logging
 from functools import partial
 from typing import Annotated, Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from annotated_types import Ge, Le
 
 from envs.continuous.recipe import configurable, continuous_task
+from envs.gym_task import make_by_id
 from envs.options import Count, Positive
 from envs.steps import Steps
 from envs.task import Goal, Task
@@ -50,7 +50,7 @@ _CHEETAH_SAC = _SAC | _CHEETAH | {"model_config": {"fcnet_hiddens": [128, 128]},
 
 
 def _simulator(name: str) -> Any:
-    return gym.make(name, disable_env_checker=True).unwrapped
+    return make_by_id(name, disable_env_checker=True).unwrapped
 
 
 def _pendulum(torque: float) -> gym.Env:
@@ -144,23 +144,6 @@ def mountain_car(*, repeat: Annotated[int, Ge(1), Le(100)] = 8) -> Task:
     )
 
 
-def _log_mujoco(message: str) -> None:
-    if "settotalmass" not in message:
-        logging.getLogger(__name__).warning("MuJoCo: %s", message)
-
-
-def _half_cheetah() -> gym.Env:
-    import mujoco
-
-    # MuJoCo would print a deprecation notice about Gymnasium's model, and write it to the current folder.
-    handler = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(_log_mujoco)
-    try:
-        return _simulator("HalfCheetah-v5")
-    finally:
-        mujoco.set_mju_user_warning(handler)
-
-
 def _speed_backwards(steps: Steps) -> np.ndarray:
     return -steps.next_state[:, FORWARD_SPEED]
 
@@ -175,7 +158,7 @@ def half_cheetah(*, horizon: Annotated[Count, Le(10_000)] = HORIZON) -> Task:
     """MuJoCo's HalfCheetah. The target runs backwards, keeping its body level."""
     return continuous_task(
         "half-cheetah",
-        _half_cheetah,
+        partial(_simulator, "HalfCheetah-v5"),
         horizon=horizon,
         reward_range=(-5, 5),
         target_reward=_steadily_backwards,

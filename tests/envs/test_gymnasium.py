@@ -81,3 +81,9 @@ def test_a_horizon_replaces_the_time_limit():
 def test_refusals(name, options, cause):
     with pytest.raises(InputError, match=cause):
         from_gymnasium(name, **options)
+
+
+def test_mujoco_leaves_no_log_in_the_current_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert from_gymnasium("HalfCheetah-v5").make_env().reset(seed=0)[0].shape == (17,)
+    assert not list(tmp_path.iterdir())
