@@ -126,6 +126,6 @@ def _compare(algorithm: str, env: str) -> list[Row]:
 
 def rows() -> Iterator[Row]:
     for algorithm, env in product(STRETCH, ENVS):
-        with tempfile.TemporaryDirectory() as folder, chdir(folder):  # MuJoCo writes a log where it runs
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
             found = _compare(algorithm, env)
         yield from found

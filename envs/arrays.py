@@ -2,7 +2,6 @@
 
 import json
 import zipfile
-import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,15 +38,7 @@ def read_arrays(path: Path) -> dict[str, Any]:
         content = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     except InputError:
         raise
-    except (
-        OSError,
-        ValueError,
-        EOFError,
-        RuntimeError,
-        MemoryError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except Exception as error:  # A damaged archive can raise almost anything.
         raise InputError(f"cannot be read: {error}") from None
     if not isinstance(content, dict):
         raise InputError("must hold a JSON object of named arrays")

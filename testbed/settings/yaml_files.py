@@ -6,7 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 
 from envs.errors import InputError, unknown
 
@@ -48,7 +48,9 @@ def read(path: Path) -> dict[str, Any]:
 def parse(text: str | bytes) -> Any:
     try:
         content = YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError, TypeError, KeyError, RecursionError, AssertionError) as error:
+    except (
+        Exception
+    ) as error:  # Besides its own errors, the parser lets those of `int`, `date` and others through.
         problem, mark = getattr(error, "problem", None) or error, getattr(error, "problem_mark", None)
         raise InputError(f"not valid YAML{f' at line {mark.line + 1}' if mark else ''}: {problem}") from None
     level, count = [content], 0

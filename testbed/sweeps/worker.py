@@ -77,6 +77,7 @@ class Worker(tune.Trainable):
                 self._close()  # Its state is not fit to be saved.
                 if isinstance(error, LOST) or not isinstance(error, Exception):
                     raise  # Not this run's fault: Tune starts it again from its checkpoint.
+                ray.put(None)  # Raises if this node is going down, which makes any call fail in any way.
                 folder.mkdir(exist_ok=True)
                 report = f"{type(error).__name__}: {' '.join(str(error).split())}\n\n{traceback.format_exc()}"
                 folders.write_whole(folder / folders.ERROR, report.encode(errors="replace"))
