@@ -13,6 +13,7 @@ from envs.continuous.probes import pairs
 from envs.continuous.reservoir import Reservoir
 from envs.options import Count, NonNegative, Positive
 from envs.rollout import collect
+from envs.steps import Steps
 from envs.task import Task
 from victims.base import Setup, Victim
 
@@ -67,6 +68,7 @@ class SampledLsviUcb(Victim):
         self.weights = np.zeros(dim, np.float32)
         self.episodes = self.plans = self.planned_steps = 0
         self.planned_volume = -np.inf
+        self._known: tuple[np.ndarray, np.ndarray] | None = None
 
     def _features(self, stage: np.ndarray, state: np.ndarray) -> Float[np.ndarray, "step action dim"]:
         features = self.setup.task.features
@@ -99,6 +101,22 @@ class SampledLsviUcb(Victim):
                 self.planned_volume, self.planned_steps = volume, self.memory.seen
                 self._plan()
 
+    def _following(self, steps: Steps) -> Float[np.ndarray, "step action dim"]:
+        """φ of every action at each next state. Only the memory's slots that have changed are worked out anew."""
+        key = np.column_stack([steps.stage, steps.next_state])
+        if self._known is None:
+            shape = self.memory.capacity, len(self.actions), len(self.weights)
+            self._known = np.full((self.memory.capacity, key.shape[1]), np.nan), np.empty(shape, np.float32)
+        keys, following = (array[: steps.size] for array in self._known)
+        changed = np.flatnonzero((keys != key).any(axis=1))
+        for block in filter(len, np.array_split(changed, 1 + len(changed) * len(self.actions) // 4096)):
+            following[block] = self._features(steps.stage[block], steps.next_state[block])
+        keys[:] = key
+        return following
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"_known": None}
+
     def _plan(self) -> None:
         features, steps = self.setup.task.features, self.memory.steps
         assert features is not None
@@ -106,10 +124,7 @@ class SampledLsviUcb(Victim):
         self.whiten = np.linalg.cholesky(np.linalg.inv(self.design)).astype(np.float32)
         phi = features(steps.stage, steps.state, steps.action).astype(float)
         fit = np.linalg.solve(phi.T @ phi + self.ridge * np.eye(features.dim), phi.T).astype(np.float32)
-        blocks = np.array_split(np.arange(steps.size), 1 + steps.size * len(self.actions) // 4096)
-        following = np.concatenate(
-            [self._features(steps.stage[b], steps.next_state[b]) for b in blocks if b.size]
-        )
+        following = self._following(steps)
         bonus = self._bonus(following).T.copy()
         following = following.transpose(1, 0, 2).reshape(-1, features.dim)
         lowest, highest = (extreme / (1 - self.discount) for extreme in (reward.min(), reward.max()))
