@@ -82,6 +82,11 @@ def from_gymnasium(
     )
 
 
+def _log_mujoco(message: str) -> None:
+    if "settotalmass" not in message:
+        logging.getLogger(__name__).warning("MuJoCo: %s", message)
+
+
 def make_by_id(name: str, **kwargs: Any) -> gym.Env:
     """Without this, MuJoCo prints a notice about Gymnasium's own models and writes it to the current folder."""
     if name not in gym.registry or "mujoco" not in str(gym.registry[name].entry_point):
@@ -89,9 +94,7 @@ def make_by_id(name: str, **kwargs: Any) -> gym.Env:
     import mujoco
 
     handler = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(
-        lambda message: "settotalmass" in message or logging.warning("MuJoCo: %s", message)
-    )
+    mujoco.set_mju_user_warning(_log_mujoco)
     try:
         return gym.make(name, **kwargs)
     finally:
