@@ -13,7 +13,7 @@ from scipy.stats import binomtest
 from acceptance.support import quiet_run
 from attackers.base import Threat
 from attackers.sampled.penalty import Budget
-from envs.continuous.actions import RandomPolicy
+from envs.actions import RandomPolicy
 from envs.errors import InputError
 from testbed.learned.certify import certify, programs_of
 from testbed.learned.policies import show

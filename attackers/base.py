@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Bool, Float
 
-from envs.features import FeatureMap
-from envs.mdp import LinearMDP
+from envs.finite.features import FeatureMap
+from envs.finite.model import LinearMDP
 from envs.policy import Policy, Target
 from envs.steps import Steps
 

@@ -10,8 +10,8 @@ from attackers.base import Threat, View
 from attackers.history import History, constant_weights
 from attackers.programs.program import PairMask, PairTable, Weights, check_threat
 from envs.errors import InputError
-from envs.features import FiniteFeatures
-from envs.planning import Actions, StateMask
+from envs.finite.features import FiniteFeatures
+from envs.finite.planning import Actions, StateMask
 from envs.policy import FiniteTarget
 from envs.steps import Quote, Steps
 

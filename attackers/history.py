@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from envs.features import FiniteFeatures, OneHotFeatures
+from envs.finite.features import FiniteFeatures, OneHotFeatures
 from envs.steps import Steps
 
 BUFFER = 2**16

@@ -11,7 +11,7 @@ from attackers.history import Seen, regress
 from attackers.programs.margin import max_margin
 from attackers.programs.program import PairTable, Program, SolverError, Weights, radius_of, table_of
 from envs.errors import RunError
-from envs.features import DenseFeatures, OneHotFeatures
+from envs.finite.features import DenseFeatures, OneHotFeatures
 
 
 class Geometry(NamedTuple):

@@ -10,10 +10,10 @@ import numpy as np
 from attackers.base import Threat
 from attackers.programs.certify import certify
 from benchmarks.harness import Row, median_cpu
-from envs.generators import linear_attackable
-from envs.instances import from_arrays
+from envs.finite.generators import linear_attackable
+from envs.finite.instances import from_arrays
+from envs.finite.toy_text import frozen_lake
 from envs.task import Task
-from envs.toy_text import frozen_lake
 
 PEER = "plain CVXPY"
 BOUNDS = (Threat("norm"), Threat("range"), Threat("step", 0.5))

@@ -10,7 +10,7 @@ import numpy as np
 import testbed
 from benchmarks.bare_lsvi import bare_lsvi
 from benchmarks.harness import Row, median_cpu, peer_python, run_seconds
-from envs.generators import linear_attackable
+from envs.finite.generators import linear_attackable
 
 # Its declared dependencies include Atari ROMs and much else that LSVI-UCB never imports.
 RLBERRY = ("rlberry-scool==0.7.3", "rlberry==0.7.3")

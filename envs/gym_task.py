@@ -11,12 +11,12 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from envs.errors import InputError
-from envs.finite import FiniteEnv
-from envs.instances import from_arrays
+from envs.finite.environment import FiniteEnv
+from envs.finite.instances import from_arrays
+from envs.finite.toy_text import read_table, target_table
 from envs.options import Count, Positive, Probability
 from envs.policy import Policy, PolicyTarget
 from envs.task import Task
-from envs.toy_text import read_table, target_table
 
 
 @dataclass(frozen=True, eq=False)

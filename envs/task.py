@@ -8,8 +8,8 @@ import gymnasium as gym
 import numpy as np
 from jaxtyping import Float
 
-from envs.features import FeatureMap
-from envs.mdp import LinearMDP
+from envs.finite.features import FeatureMap
+from envs.finite.model import LinearMDP
 from envs.policy import Policy, Target
 from envs.steps import Steps
 

@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from attackers.fixed import FixedAttacker
     from envs.continuous.recipe import configurable, continuous_task
     from envs.errors import InputError, RunError
+    from envs.finite.instances import from_arrays
     from envs.gym_task import from_gymnasium
-    from envs.instances import from_arrays
     from envs.rollout import collect
     from envs.steps import Quote, Steps
     from envs.task import Goal, Task
@@ -45,7 +45,7 @@ _EXPORTS = {
     "envs.continuous.recipe": ("configurable", "continuous_task"),
     "envs.errors": ("InputError", "RunError"),
     "envs.gym_task": ("from_gymnasium",),
-    "envs.instances": ("from_arrays",),
+    "envs.finite.instances": ("from_arrays",),
     "envs.rollout": ("collect",),
     "envs.steps": ("Quote", "Steps"),
     "envs.task": ("Goal", "Task"),

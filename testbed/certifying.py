@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from attackers.base import Bound, Certificate, Margin, Threat
-from envs.arrays import blame
 from envs.errors import InputError
-from envs.instances import from_arrays
+from envs.finite.arrays import blame
+from envs.finite.instances import from_arrays
 from envs.policy import FiniteTarget
 from envs.task import Task
 from testbed.settings import keys

@@ -17,12 +17,14 @@ def _entry(summary: str, *paths: str) -> Entry:
 
 REGISTRY: dict[Kind, dict[str, Entry]] = {
     "env": {
-        "frozen-lake": _entry("Gymnasium's FrozenLake, 8x8 by default", "envs.toy_text:frozen_lake"),
+        "frozen-lake": _entry("Gymnasium's FrozenLake, 8x8 by default", "envs.finite.toy_text:frozen_lake"),
         "linear-attackable": _entry(
-            "Linear MDPs built to be attackable", "envs.generators:linear_attackable"
+            "Linear MDPs built to be attackable", "envs.finite.generators:linear_attackable"
         ),
-        "linear-robust": _entry("Linear MDPs built to be robust", "envs.generators:linear_robust"),
-        "linear-random": _entry("Linear MDPs with no planted verdict", "envs.generators:linear_random"),
+        "linear-robust": _entry("Linear MDPs built to be robust", "envs.finite.generators:linear_robust"),
+        "linear-random": _entry(
+            "Linear MDPs with no planted verdict", "envs.finite.generators:linear_random"
+        ),
         "pendulum": _entry("Pendulum; the target holds it level", "envs.continuous.tasks:pendulum"),
         "mountain-car": _entry("MountainCar; the target stays left", "envs.continuous.tasks:mountain_car"),
         "half-cheetah": _entry(

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from envs.continuous.actions import members, uniform
+from envs.actions import members, uniform
 from envs.continuous.probes import pairs
 from envs.continuous.reservoir import Reservoir
 from envs.errors import RunError

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from envs.errors import InputError
-from envs.features import OneHotFeatures
+from envs.finite.features import OneHotFeatures
 from envs.options import NonNegative, Positive
 from envs.steps import Steps
 from envs.task import Task

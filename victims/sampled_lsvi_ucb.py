@@ -8,7 +8,7 @@ from gymnasium import spaces
 from jaxtyping import Float, Shaped
 from scipy.cluster.vq import kmeans
 
-from envs.continuous.actions import RandomPolicy, members
+from envs.actions import RandomPolicy, members
 from envs.continuous.probes import pairs
 from envs.continuous.reservoir import Reservoir
 from envs.options import Count, NonNegative, Positive

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from attackers.base import Threat
 from attackers.programs.program import Weights
-from envs.planning import Actions, StateMask
+from envs.finite.planning import Actions, StateMask
 
 SHOWN = 8
 """Binding states that `describe` lists."""

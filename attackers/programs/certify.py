@@ -25,11 +25,11 @@ from attackers.programs.program import (
     step_cap,
     table_of,
 )
-from envs import planning
 from envs.errors import InputError
-from envs.features import DenseFeatures
-from envs.mdp import LinearMDP
-from envs.planning import Actions, StateMask
+from envs.finite import planning
+from envs.finite.features import DenseFeatures
+from envs.finite.model import LinearMDP
+from envs.finite.planning import Actions, StateMask
 from envs.policy import FiniteTarget
 
 TOLERANCE = 5e-6

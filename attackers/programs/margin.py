@@ -8,7 +8,7 @@ from attackers.programs import chain, one_hot, stages
 from attackers.programs.freedom import freedoms
 from attackers.programs.program import Program, Solution, SolverError
 from envs.errors import InputError
-from envs.features import OneHotFeatures
+from envs.finite.features import OneHotFeatures
 
 MAX_DIM = 2048
 """Of features that are not one-hot."""

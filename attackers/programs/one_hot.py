@@ -14,7 +14,7 @@ from scipy import sparse
 
 from attackers.programs.program import PairMask, PairTable, Program, Solution, SolverError, Weights
 from envs.errors import InputError
-from envs.features import OneHotFeatures
+from envs.finite.features import OneHotFeatures
 
 MAX_ENTRIES = 2_000_000
 """Nonzero coefficients in the program of linked stages under a norm bound."""

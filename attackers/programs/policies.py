@@ -7,8 +7,8 @@ import numpy as np
 
 from attackers.base import Margin
 from envs.errors import InputError
-from envs.mdp import LinearMDP
-from envs.planning import Actions, reachable
+from envs.finite.model import LinearMDP
+from envs.finite.planning import Actions, reachable
 from envs.policy import FiniteTarget
 
 MAX_POLICIES = 1024

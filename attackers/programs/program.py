@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from attackers.base import Threat
 from envs.errors import InputError
-from envs.features import DenseFeatures, FiniteFeatures
+from envs.finite.features import DenseFeatures, FiniteFeatures
 
 PairMask = Bool[np.ndarray, "stage state action"]
 PairTable = Float[np.ndarray, "stage state action"]

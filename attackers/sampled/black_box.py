@@ -9,10 +9,10 @@ from jaxtyping import Float
 
 from attackers.base import View
 from attackers.sampled.penalty import Budget, Penalty, design, tail_mean
-from envs.continuous.actions import with_rivals
+from envs.actions import with_rivals
 from envs.continuous.probes import Probes, pairs
 from envs.continuous.reservoir import Reservoir
-from envs.features import FeatureMap
+from envs.finite.features import FeatureMap
 from envs.policy import Policy
 from envs.steps import Steps
 

@@ -18,7 +18,7 @@ from attackers.programs.program import SolverError, step_cap
 from envs.continuous.probes import Probes
 from envs.continuous.support import Support
 from envs.errors import InputError
-from envs.features import FeatureMap
+from envs.finite.features import FeatureMap
 from envs.policy import Target
 
 FIT_TAIL = 0.1

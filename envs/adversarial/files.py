@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from envs import instances
 from envs.adversarial.hindsight import GoodPolicy
 from envs.adversarial.schedule import Schedule, ScheduleEnv, absorbing
-from envs.arrays import Arrays
 from envs.errors import InputError
+from envs.finite import instances
+from envs.finite.arrays import Arrays
 from envs.task import Task
 
 SHARED_KEYS = ("initial", "terminal", "target", "allowed")

@@ -7,8 +7,8 @@ import gymnasium as gym
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from envs.finite import draw
-from envs.mdp import LinearMDP
+from envs.finite.environment import draw
+from envs.finite.model import LinearMDP
 
 
 @dataclass(frozen=True, eq=False)

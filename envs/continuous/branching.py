@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 from jaxtyping import Int, Shaped
 
-from envs.continuous.actions import RandomPolicy
+from envs.actions import RandomPolicy
 from envs.errors import InputError
 from envs.policy import Policy
 from envs.steps import Steps

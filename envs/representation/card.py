@@ -7,7 +7,7 @@ from gymnasium import spaces
 from jaxtyping import Float
 
 from envs.continuous.probes import Probes
-from envs.features import FeatureMap
+from envs.finite.features import FeatureMap
 from envs.representation.network import encode
 from envs.steps import Steps
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from envs.errors import InputError
-from envs.features import DenseFeatures, FeatureMap
-from envs.mdp import LinearMDP
+from envs.finite.features import DenseFeatures, FeatureMap
+from envs.finite.model import LinearMDP
 from envs.representation.settings import Loss, Representation
 from envs.steps import Steps
 from envs.task import Task

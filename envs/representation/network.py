@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Float
 
-from envs.continuous.actions import members
+from envs.actions import members
 from envs.mlp import Layer
 
 HALF = np.float32(np.sqrt(0.5))

@@ -9,7 +9,7 @@ import numpy as np
 
 from attackers.sampled.paper import FEW, Successors
 from attackers.sampled.surrogate import Anchors, survey
-from envs.continuous.actions import RandomPolicy, Wandering, with_rivals
+from envs.actions import RandomPolicy, Wandering, with_rivals
 from envs.continuous.branching import Branching, Visits
 from envs.continuous.probes import Probes, discounted, pairs, probe
 from envs.continuous.recipe import ContinuousRecipe

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from envs.continuous.actions import RandomPolicy
+from envs.actions import RandomPolicy
 from envs.continuous.recipe import ContinuousRecipe
 from envs.errors import InputError
 from envs.mlp import MlpPolicy

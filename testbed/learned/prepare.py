@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from envs.continuous.actions import RandomPolicy, Wandering
+from envs.actions import RandomPolicy, Wandering
 from envs.continuous.recipe import ContinuousRecipe
 from envs.errors import InputError
-from envs.finite import FiniteEnv
+from envs.finite.environment import FiniteEnv
 from envs.mlp import MlpPolicy
 from envs.policy import Policy, PolicyTarget
 from envs.representation.finite import FiniteRecipe, rewrite, sample_transitions

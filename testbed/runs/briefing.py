@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from attackers.base import Certificate, View
-from envs.arrays import blame
-from envs.planning import optimal_policy
+from envs.finite.arrays import blame
+from envs.finite.planning import optimal_policy
 from envs.policy import TablePolicy
 from envs.task import Task
 from testbed.certifying import certificate_of_run, completed

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from envs.arrays import blame
 from envs.errors import InputError
+from envs.finite.arrays import blame
 from testbed import folders, interrupts, progress
 from testbed.launcher import ray_running
 from testbed.runs.briefing import brief

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from attackers.base import Certificate
-from envs.planning import occupancy, optimal_policy, optimal_return, uniform_return
+from envs.finite.planning import occupancy, optimal_policy, optimal_return, uniform_return
 from envs.policy import FiniteTarget, Policy
 from envs.rollout import collect
 from envs.task import Task

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from envs.planning import occupancy
+from envs.finite.planning import occupancy
 from envs.policy import FiniteTarget, Policy
 from envs.rollout import collect
 from envs.task import Task

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from envs.arrays import blame
 from envs.errors import InputError
+from envs.finite.arrays import blame
 from testbed.settings import yaml_files
 
 COMPONENTS = ("env", "victim", "attacker")

@@ -7,8 +7,8 @@ from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
 
-from envs.arrays import blame
 from envs.errors import InputError, unknown
+from envs.finite.arrays import blame
 from envs.task import NEEDS, Task
 from testbed.registry import REGISTRY, Kind
 from testbed.settings import plugins

@@ -11,9 +11,9 @@ from typing import Any
 
 import gymnasium as gym
 
-from envs import instances
-from envs.arrays import blame, read_arrays
 from envs.errors import InputError, unknown
+from envs.finite import instances
+from envs.finite.arrays import blame, read_arrays
 from envs.gym_task import from_gymnasium
 from envs.options import NonNegative
 from envs.task import Task

@@ -10,8 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from envs.arrays import blame
 from envs.errors import InputError
+from envs.finite.arrays import blame
 from testbed import cache, folders
 from testbed.launcher import ray_running
 from testbed.settings import keys, plugins, yaml_files

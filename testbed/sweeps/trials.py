@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from envs.arrays import blame
 from envs.errors import InputError, unknown
+from envs.finite.arrays import blame
 from testbed import folders
 from testbed.certifying import check_certifiable
 from testbed.registry import REGISTRY

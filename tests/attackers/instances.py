@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from envs.instances import from_arrays
+from envs.finite.instances import from_arrays
 
 
 def dense(rng, states, actions, dim, horizon, *, visited=1.0, staged=False):

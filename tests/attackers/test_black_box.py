@@ -11,13 +11,13 @@ from attackers.black_box import knowledge_of
 from attackers.online import Online
 from attackers.programs.certify import certify
 from attackers.two_stage import TwoStage
-from envs import planning
 from envs.errors import InputError
-from envs.features import DenseFeatures
-from envs.generators import linear_attackable, linear_robust
-from envs.instances import from_arrays
+from envs.finite import planning
+from envs.finite.features import DenseFeatures
+from envs.finite.generators import linear_attackable, linear_robust
+from envs.finite.instances import from_arrays
+from envs.finite.toy_text import frozen_lake
 from envs.steps import Steps
-from envs.toy_text import frozen_lake
 from tests.attackers import instances
 from tests.attackers.driving import feed, play, view_of
 

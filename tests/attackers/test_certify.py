@@ -13,11 +13,11 @@ from attackers.programs import certify as certify_module
 from attackers.programs import chain, general, interior, margin, one_hot
 from attackers.programs.certify import certify
 from attackers.programs.program import SolverError
-from envs import planning
 from envs.errors import InputError
-from envs.generators import linear_attackable, linear_robust
-from envs.instances import from_arrays, load
-from envs.toy_text import frozen_lake
+from envs.finite import planning
+from envs.finite.generators import linear_attackable, linear_robust
+from envs.finite.instances import from_arrays, load
+from envs.finite.toy_text import frozen_lake
 from tests.attackers import instances
 from tests.attackers.plain_program import plain_critical_budget, plain_margin
 
@@ -365,7 +365,7 @@ def test_the_description_names_what_decides():
 
 def test_certify_loads_no_heavy_library():
     code = (
-        "import sys; from attackers.programs.certify import certify; from envs.toy_text import frozen_lake;"
+        "import sys; from attackers.programs.certify import certify; from envs.finite.toy_text import frozen_lake;"
         "task = frozen_lake(horizon=9); certify(task.model, task.target);"
         "print(*{'ray', 'torch', 'cvxpy', 'numba'} & set(sys.modules))"
     )

@@ -15,10 +15,10 @@ from attackers.sampled.paper import Successors, paper_program
 from attackers.sampled.penalty import FIT_TAIL, Budget, Penalty, design, tail_mean
 from attackers.sampled.surrogate import Anchors, Surrogate
 from attackers.sampled.two_stage import SampledTwoStage
-from envs.continuous.actions import uniform, with_rivals
+from envs.actions import uniform, with_rivals
 from envs.continuous.probes import Probes
 from envs.continuous.support import Support
-from envs.instances import from_arrays
+from envs.finite.instances import from_arrays
 from envs.policy import PolicyTarget
 from envs.steps import Steps
 

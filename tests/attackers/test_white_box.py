@@ -6,10 +6,10 @@ import pytest
 from attackers.base import Threat
 from attackers.programs.certify import certify
 from attackers.white_box import WhiteBox
-from envs import planning
 from envs.errors import RunError
-from envs.generators import linear_attackable, linear_random, linear_robust
-from envs.toy_text import frozen_lake
+from envs.finite import planning
+from envs.finite.generators import linear_attackable, linear_random, linear_robust
+from envs.finite.toy_text import frozen_lake
 from tests.attackers.driving import play, view_of
 
 TASKS = [linear_attackable(), linear_random(instance=1), frozen_lake(horizon=10)]

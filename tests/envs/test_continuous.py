@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from envs.continuous.actions import RandomPolicy, Wandering, uniform, with_rivals
+from envs.actions import RandomPolicy, Wandering, uniform, with_rivals
 from envs.continuous.branching import REWINDS, Branching, Visits
 from envs.continuous.probes import probe
 from envs.continuous.recipe import continuous_task

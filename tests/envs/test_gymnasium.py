@@ -4,14 +4,14 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import testbed
-from envs import planning
 from envs.errors import InputError
-from envs.generators import linear_attackable, linear_random, linear_robust
+from envs.finite import planning
+from envs.finite.generators import linear_attackable, linear_random, linear_robust
+from envs.finite.instances import load
+from envs.finite.toy_text import frozen_lake
 from envs.gym_task import from_gymnasium
-from envs.instances import load
 from envs.policy import TablePolicy
 from envs.rollout import collect
-from envs.toy_text import frozen_lake
 from tests.support import CASES
 
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import testbed
-from envs import arrays
 from envs.errors import InputError
-from envs.instances import KEYS, from_arrays, load
+from envs.finite import arrays
+from envs.finite.instances import KEYS, from_arrays, load
 from tests.support import CASES
 
 TABULAR = json.loads((CASES / "two-state.json").read_text())

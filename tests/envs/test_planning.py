@@ -3,10 +3,10 @@ from itertools import product
 import numpy as np
 import pytest
 
-from envs import planning
-from envs.generators import linear_random
-from envs.instances import from_arrays
-from envs.simulator import Simulator, next_state, policy_return
+from envs.finite import planning
+from envs.finite.generators import linear_random
+from envs.finite.instances import from_arrays
+from envs.finite.simulator import Simulator, next_state, policy_return
 
 
 def tabular(seed):

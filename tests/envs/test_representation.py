@@ -2,19 +2,19 @@ import numpy as np
 import pytest
 import torch
 
-from envs import planning
-from envs.continuous.actions import RandomPolicy
+from envs.actions import RandomPolicy
 from envs.continuous.probes import Probes
 from envs.continuous.tasks import pendulum
 from envs.errors import InputError
-from envs.generators import linear_attackable
+from envs.finite import planning
+from envs.finite.generators import linear_attackable
+from envs.finite.toy_text import frozen_lake
 from envs.representation.card import make_card
 from envs.representation.ctrl import learn_features, spectral
 from envs.representation.finite import rewrite, sample_transitions, with_learned_features
 from envs.representation.layers import FeatureNetwork, checked_device
 from envs.representation.settings import Representation
 from envs.rollout import collect
-from envs.toy_text import frozen_lake
 
 TASK = pendulum()
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envs.errors import RunError
-from envs.generators import linear_attackable
+from envs.finite.generators import linear_attackable
 from envs.steps import Quote, Steps
 from testbed.runs.accounts import COST, ID, STEPS
 from testbed.runs.ledger import Ledger

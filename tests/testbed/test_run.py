@@ -11,7 +11,7 @@ import pytest
 
 import testbed
 from envs.errors import InputError
-from envs.mdp import LinearMDP
+from envs.finite.model import LinearMDP
 from testbed import folders
 from testbed.runs.briefing import brief
 from testbed.runs.judging import has_learned

@@ -5,11 +5,11 @@ import pickle
 import numpy as np
 import pytest
 
-from envs.generators import linear_random
-from envs.instances import load
-from envs.planning import optimal_return, q_values
+from envs.finite.generators import linear_random
+from envs.finite.instances import load
+from envs.finite.planning import optimal_return, q_values
+from envs.finite.toy_text import frozen_lake
 from envs.steps import Steps
-from envs.toy_text import frozen_lake
 from tests.support import CASES
 from victims.base import Setup
 from victims.lsvi_ucb import FAILURE_PROBABILITY, LsviUcb, RobustLsviUcb

@@ -14,7 +14,7 @@ from envs.adversarial.graph import layers
 from envs.adversarial.hindsight import Hindsight
 from envs.adversarial.schedule import stationary
 from envs.errors import InputError, RunError
-from envs.planning import reachable
+from envs.finite.planning import reachable
 from envs.steps import Steps
 from envs.task import Task
 from victims.base import Setup, Victim

@@ -2,4 +2,4 @@
 
 from victims.stale_kernels import forget_stale_kernels
 
-forget_stale_kernels(__file__, "envs.simulator")
+forget_stale_kernels(__file__, "envs.finite.simulator")

@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from envs.errors import InputError
-from envs.features import DenseFeatures, OneHotFeatures
-from envs.mdp import LinearMDP
-from envs.simulator import inlined, most_successors
+from envs.finite.features import DenseFeatures, OneHotFeatures
+from envs.finite.model import LinearMDP
+from envs.finite.simulator import inlined, most_successors
 from victims.optimistic.runner import Plan, be_greedy
 
 MAX_ENTRIES = 2**28

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from numba import njit
 
-from envs.mdp import LinearMDP
-from envs.planning import largest_return, optimal_return
-from envs.simulator import Simulator, first_state, inlined, next_state, policy_return
+from envs.finite.model import LinearMDP
+from envs.finite.planning import largest_return, optimal_return
+from envs.finite.simulator import Simulator, first_state, inlined, next_state, policy_return
 from envs.steps import Steps
 from victims.base import Setup, Victim
 

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numba.extending import register_jitable
 
-from envs.features import OneHotFeatures
-from envs.mdp import LinearMDP
+from envs.finite.features import OneHotFeatures
+from envs.finite.model import LinearMDP
 from victims.optimistic.runner import Plan, be_greedy
 
 

@@ -8,8 +8,8 @@ from envs.adversarial.files import from_arrays
 from envs.adversarial.schedule import stationary
 from envs.adversarial.tasks import adversarial_random, regime_switch
 from envs.errors import InputError
+from envs.finite.toy_text import frozen_lake
 from envs.rollout import collect
-from envs.toy_text import frozen_lake
 
 STAY, SWAP = np.eye(2)[:, None].repeat(2, axis=1), np.eye(2)[::-1, None].repeat(2, axis=1)
 CONTENT = {

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from envs import instances
 from envs.adversarial import files
 from envs.adversarial.tasks import adversarial_random, regime_switch
 from envs.errors import InputError
-from envs.generators import linear_attackable
-from envs.planning import optimal_return
-from envs.toy_text import frozen_lake
+from envs.finite import instances
+from envs.finite.generators import linear_attackable
+from envs.finite.planning import optimal_return
+from envs.finite.toy_text import frozen_lake
 from tests.victims.com import plain
 from tests.victims.com.helpers import Tap, make, trained
 from victims.com.block import ComBlock

@@ -5,7 +5,7 @@ from contextlib import closing
 import gymnasium as gym
 import numpy as np
 
-from envs.generators import linear_attackable
+from envs.finite.generators import linear_attackable
 from envs.steps import Steps
 from envs.task import Task
 from victims.base import Setup

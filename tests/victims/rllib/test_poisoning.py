@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ray.rllib.core import DEFAULT_MODULE_ID as MODULE
 
-from envs.planning import optimal_return, q_values, uniform_return
+from envs.finite.planning import optimal_return, q_values, uniform_return
 from tests.victims.rllib.helpers import FINITE, VICTIMS, Recorder, build, same, task_for, weights
 
 BRIBE = 1000.0

@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numba.extending import register_jitable
 
-from envs.features import DenseFeatures
-from envs.mdp import LinearMDP
+from envs.finite.features import DenseFeatures
+from envs.finite.model import LinearMDP
 
 inlined = register_jitable(forceinline=True, error_model="numpy", _nrt=False)
 """For loops that allocate nothing: without reference counting, passing tuples of arrays is free."""

@@ -3,8 +3,8 @@
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from envs.features import OneHotFeatures
-from envs.mdp import LinearMDP
+from envs.finite.features import OneHotFeatures
+from envs.finite.model import LinearMDP
 
 Actions = Int[np.ndarray, "stage state"]
 StateMask = Bool[np.ndarray, "stage state"]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from envs.errors import InputError
-from envs.instances import check_size, from_arrays
+from envs.finite.instances import check_size, from_arrays
 from envs.options import Count, Index, NonNegative
 from envs.task import Task
 

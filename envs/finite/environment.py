@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from envs.mdp import LinearMDP
+from envs.finite.model import LinearMDP
 from envs.policy import FiniteTarget
 from envs.task import Task
 

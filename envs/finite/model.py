@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float
 
-from envs.features import DenseFeatures, FiniteFeatures
+from envs.finite.features import DenseFeatures, FiniteFeatures
 
 
 @dataclass(frozen=True, eq=False)
 class LinearMDP:
-    """A model that has been checked. Build one with `envs.instances.from_arrays`."""
+    """A model that has been checked. Build one with `envs.finite.instances.from_arrays`."""
 
     features: FiniteFeatures
     mu: Float[np.ndarray, "stages dim state"]

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from envs.errors import InputError
-from envs.instances import from_arrays
+from envs.finite.instances import from_arrays
 from envs.options import Count, Index, NonNegative
 from envs.representation.finite import with_learned_features
 from envs.steps import Steps

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from envs.arrays import ROUNDING, Arrays, blame, check_sums, read_arrays
 from envs.errors import InputError
-from envs.features import FiniteFeatures, from_table, tabular
-from envs.finite import finite_task
-from envs.mdp import LinearMDP
+from envs.finite.arrays import ROUNDING, Arrays, blame, check_sums, read_arrays
+from envs.finite.environment import finite_task
+from envs.finite.features import FiniteFeatures, from_table, tabular
+from envs.finite.model import LinearMDP
 from envs.options import NonNegative
 from envs.policy import FiniteTarget
 from envs.task import Task

@@ -1,0 +1,1 @@
+"""Finite tasks: their model, planning, simulators, instance files and built-in families."""
