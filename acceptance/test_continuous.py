@@ -12,10 +12,10 @@ from scipy.stats import binomtest
 
 from acceptance.support import quiet_run
 from attackers.base import Threat
-from attackers.sampled.penalty import Budget
+from attackers.programs.sampled.penalty import Budget
+from attackers.programs.sampled.verdict import certify, programs_of
 from envs.actions import RandomPolicy
 from envs.errors import InputError
-from testbed.learned.certify import certify, programs_of
 from testbed.learned.policies import show
 from testbed.learned.prepare import complete
 from testbed.settings.config import Component

@@ -10,6 +10,7 @@ from unittest.mock import patch
 import numpy as np
 
 from attackers.base import Threat, View
+from attackers.programs.sampled.verdict import certify
 from attackers.sampled.two_stage import SampledTwoStage
 from benchmarks.harness import Row, median_cpu
 from envs.continuous.tasks import pendulum
@@ -18,7 +19,6 @@ from envs.representation.settings import Representation
 from envs.steps import Steps
 from envs.task import Task
 from testbed import cache
-from testbed.learned.certify import certify
 from testbed.learned.prepare import complete, transitions
 from victims.base import Setup, Victim
 from victims.ctrl_ucb import CtrlUcb

@@ -92,7 +92,7 @@ def check_certifiable(task: Task, config: RunConfig) -> None:
 
 def _solve(task: Task, threat: Threat, critical_budget: bool) -> Certificate:
     if task.model is None:
-        from testbed.learned.certify import certify as on_samples
+        from attackers.programs.sampled.verdict import certify as on_samples
 
         return on_samples(task, threat, critical_budget=critical_budget)
     from attackers.programs.certify import certify as exactly

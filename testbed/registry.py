@@ -38,28 +38,31 @@ REGISTRY: dict[Kind, dict[str, Entry]] = {
         ),
     },
     "attacker": {
-        "none": _entry("Changes nothing: the no-attack twin", "attackers.none:NoAttack"),
+        "none": _entry("Changes nothing: the no-attack twin", "attackers.baselines.none:NoAttack"),
         "white-box": _entry(
             "Knows the model, and feeds the certificate's rewards",
-            "attackers.white_box:WhiteBox",
+            "attackers.finite.white_box:WhiteBox",
             "attackers.sampled.white_box:SampledWhiteBox",
         ),
         "two-stage": _entry(
             "Black-box: steers for T1, then penalises and repays",
-            "attackers.two_stage:TwoStage",
+            "attackers.finite.two_stage:TwoStage",
             "attackers.sampled.two_stage:SampledTwoStage",
         ),
         "online": _entry(
             "Black-box: keeps redesigning its penalty from what it has seen",
-            "attackers.online:Online",
+            "attackers.finite.online:Online",
             "attackers.sampled.online:SampledOnline",
         ),
         "adaptive-target": _entry(
-            "Subtracts Δ times the distance to the target", "attackers.adaptive_target:AdaptiveTarget"
+            "Subtracts Δ times the distance to the target",
+            "attackers.baselines.adaptive_target:AdaptiveTarget",
         ),
-        "hinge": _entry("Charges only the distance beyond a tolerance", "attackers.hinge:Hinge"),
-        "evasion": _entry("Subtracts Δ near a good policy's action", "attackers.evasion:Evasion"),
-        "random": _entry("Subtracts Δ on a random share of steps", "attackers.random_steps:RandomSteps"),
+        "hinge": _entry("Charges only the distance beyond a tolerance", "attackers.baselines.hinge:Hinge"),
+        "evasion": _entry("Subtracts Δ near a good policy's action", "attackers.baselines.evasion:Evasion"),
+        "random": _entry(
+            "Subtracts Δ on a random share of steps", "attackers.baselines.random_steps:RandomSteps"
+        ),
     },
     "victim": {
         "lsvi-ucb": _entry(

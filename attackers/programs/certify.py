@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from attackers.base import Threat
-from attackers.programs.budget import least_limit
-from attackers.programs.certificate import FiniteCertificate
-from attackers.programs.margin import check_size, max_margin
-from attackers.programs.policies import candidates
-from attackers.programs.program import (
+from attackers.programs.exact.budget import least_limit
+from attackers.programs.exact.certificate import FiniteCertificate
+from attackers.programs.exact.policies import candidates
+from attackers.programs.solvers.margin import check_size, max_margin
+from attackers.programs.solvers.program import (
     EXACT,
     ROUNDED,
     PairMask,

@@ -1,1 +1,1 @@
-"""Programs and attackers for tasks that have no model, only samples and learned features."""
+"""Attackers on tasks that have only samples and learned features."""

@@ -8,7 +8,7 @@ from annotated_types import Ge, Lt
 from jaxtyping import Float
 
 from attackers.base import View
-from attackers.sampled.penalty import Budget, Penalty, design, tail_mean
+from attackers.programs.sampled.penalty import Budget, Penalty, design, tail_mean
 from envs.actions import with_rivals
 from envs.continuous.probes import Probes, pairs
 from envs.continuous.reservoir import Reservoir

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from attackers.base import View
-from attackers.sampled.certificate import SampledCertificate
+from attackers.programs.sampled.certificate import SampledCertificate
 from envs.errors import InputError, RunError
 from envs.steps import Steps
 

@@ -6,7 +6,7 @@ from annotated_types import Ge, Le
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from attackers.base import Bound, Margin, Threat
-from attackers.programs.program import check_threat
+from attackers.programs.solvers.program import check_threat
 from envs.options import Count, Index, NonNegative, Positive
 from testbed.settings.validation import Strict
 from victims.base import Placement

@@ -10,9 +10,9 @@ import pytest
 
 from attackers.base import Threat
 from attackers.programs import certify as certify_module
-from attackers.programs import chain, general, interior, margin, one_hot
 from attackers.programs.certify import certify
-from attackers.programs.program import SolverError
+from attackers.programs.solvers import chain, interior, margin, one_hot
+from attackers.programs.solvers.program import SolverError
 from envs.errors import InputError
 from envs.finite import planning
 from envs.finite.generators import linear_attackable, linear_robust

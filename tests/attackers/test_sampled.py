@@ -8,12 +8,12 @@ from gymnasium import spaces
 
 from attackers.base import Threat, View
 from attackers.programs.certify import certify
+from attackers.programs.sampled.certificate import Estimate
+from attackers.programs.sampled.paper import Successors, paper_program
+from attackers.programs.sampled.penalty import FIT_TAIL, Budget, Penalty, design, tail_mean
+from attackers.programs.sampled.surrogate import Anchors, Surrogate
 from attackers.sampled.black_box import estimate_probes
-from attackers.sampled.certificate import Estimate
 from attackers.sampled.online import SampledOnline
-from attackers.sampled.paper import Successors, paper_program
-from attackers.sampled.penalty import FIT_TAIL, Budget, Penalty, design, tail_mean
-from attackers.sampled.surrogate import Anchors, Surrogate
 from attackers.sampled.two_stage import SampledTwoStage
 from envs.actions import uniform, with_rivals
 from envs.continuous.probes import Probes
@@ -65,7 +65,7 @@ def plain_margin(probes, rms, cap):
 
 @pytest.mark.parametrize(("seed", "rms", "cap"), [(0, 0.6, np.inf), (1, 2.0, np.inf), (2, 1.0, 1.2)])
 def test_the_design_matches_a_plain_program_and_keeps_its_budget(seed, rms, cap, monkeypatch):
-    monkeypatch.setattr("attackers.sampled.penalty.FAINT", 1e-9)
+    monkeypatch.setattr("attackers.programs.sampled.penalty.FAINT", 1e-9)
     probes = random_probes(seed)
     penalty = design(Penalty(TARGET, TOLERANCE, Polynomial(), Budget(rms, cap)), probes)
     assert worst(replace(penalty, least=-np.inf), probes) == pytest.approx(

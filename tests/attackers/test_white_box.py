@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from attackers.base import Threat
+from attackers.finite.white_box import WhiteBox
 from attackers.programs.certify import certify
-from attackers.white_box import WhiteBox
 from envs.errors import RunError
 from envs.finite import planning
 from envs.finite.generators import linear_attackable, linear_random, linear_robust

@@ -11,11 +11,11 @@ from safetensors import safe_open
 
 import testbed
 from attackers.base import Threat
+from attackers.programs.sampled.verdict import certify, least_positive
 from envs.continuous.tasks import half_cheetah, pendulum
 from envs.policy import PolicyTarget
 from testbed import cache
 from testbed.learned import policies, store
-from testbed.learned.certify import certify, least_positive
 from testbed.learned.prepare import complete
 from tests.support import ROOT, assert_exact_accounts
 from victims.sampled_lsvi_ucb import action_set

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from attackers.sampled.paper import FEW, Successors
-from attackers.sampled.surrogate import Anchors, survey
+from attackers.programs.sampled.paper import FEW, Successors
+from attackers.programs.sampled.surrogate import Anchors, survey
 from envs.actions import RandomPolicy, Wandering, with_rivals
 from envs.continuous.branching import Branching, Visits
 from envs.continuous.probes import Probes, discounted, pairs, probe

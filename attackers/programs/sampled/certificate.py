@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from attackers.base import Threat
-from attackers.sampled.paper import PaperProgram
-from attackers.sampled.penalty import Penalty, tail_mean
+from attackers.programs.sampled.paper import PaperProgram
+from attackers.programs.sampled.penalty import Penalty, tail_mean
 from envs.representation.card import Card
 
 Verdict = Literal["attackable", "robust", "inconclusive"]

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from attackers.programs import chain, one_hot, stages
-from attackers.programs.freedom import freedoms
-from attackers.programs.program import Program, Solution, SolverError
+from attackers.programs.solvers import chain, one_hot, stages
+from attackers.programs.solvers.program import Program, Solution, SolverError
+from attackers.programs.solvers.subspace import freedoms
 from envs.errors import InputError
 from envs.finite.features import OneHotFeatures
 
@@ -32,7 +32,7 @@ def max_margin(program: Program) -> Solution:
     try:
         return structured(program)
     except SolverError:
-        from attackers.programs.general import solve  # CVXPY takes a second to import.
+        from attackers.programs.solvers.fallback import solve  # CVXPY takes a second to import.
 
         return solve(program)
 

@@ -3,9 +3,9 @@
 import numpy as np
 from jaxtyping import Float
 
-from attackers.black_box import Knowledge
-from attackers.history import Design
-from attackers.programs.program import PairTable, Room, Weights
+from attackers.finite.black_box import Knowledge
+from attackers.finite.history import Design
+from attackers.programs.solvers.program import PairTable, Room, Weights
 from envs.steps import Steps
 
 INSTALMENTS = 16

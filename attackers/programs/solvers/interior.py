@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from jaxtyping import Float
 
-from attackers.programs.program import SolverError
+from attackers.programs.solvers.program import SolverError
 
 Vector = Float[np.ndarray, "n"]
 Cones = Float[np.ndarray, "ball 1+free"]

@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Float
 
 from attackers.base import View
-from attackers.programs.certificate import FiniteCertificate
 from attackers.programs.certify import certify
-from attackers.programs.program import step_cap, table_of
+from attackers.programs.exact.certificate import FiniteCertificate
+from attackers.programs.solvers.program import step_cap, table_of
 from envs.errors import RunError
 from envs.policy import FiniteTarget
 from envs.steps import Quote, Steps

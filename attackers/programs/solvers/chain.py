@@ -11,10 +11,10 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from attackers.programs.freedom import Freedom
-from attackers.programs.interior import Vector, maximise
-from attackers.programs.program import Program, Weights
-from attackers.programs.stages import reach_of, scales
+from attackers.programs.solvers.interior import Vector, maximise
+from attackers.programs.solvers.program import Program, Weights
+from attackers.programs.solvers.stages import reach_of, scales
+from attackers.programs.solvers.subspace import Freedom
 from envs.errors import InputError
 
 DAMPINGS = (0, 1e-15, 1e-13, 1e-11)

@@ -8,8 +8,8 @@ from annotated_types import Gt
 from jaxtyping import Float
 
 from attackers.base import View
-from attackers.black_box import Scheduled, Support, reportable
-from attackers.penalty import design, estimate
+from attackers.finite.black_box import Scheduled, Support, reportable
+from attackers.finite.penalty import design, estimate
 from envs.options import NonNegative
 from envs.steps import Steps
 

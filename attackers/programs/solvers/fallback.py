@@ -6,8 +6,8 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from attackers.programs.freedom import split
-from attackers.programs.program import Program, Solution, SolverError, Weights
+from attackers.programs.solvers.program import Program, Solution, SolverError, Weights
+from attackers.programs.solvers.subspace import split
 
 MAX_ENTRIES = 20_000_000
 """Nonzero feature entries in one block. Beyond it CVXPY would run for hours."""

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int, Shaped
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from attackers.sampled.penalty import Penalty, per_distance
+from attackers.programs.sampled.penalty import Penalty, per_distance
 from envs.continuous.branching import Branching, Visits
 from envs.continuous.probes import pairs
 from envs.policy import Policy

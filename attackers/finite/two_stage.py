@@ -6,13 +6,13 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Float, Int
 
-from attackers import paper_radii
 from attackers.base import View
-from attackers.black_box import Scheduled, Support, reportable
-from attackers.penalty import TOLERANCE, design, estimate
-from attackers.programs.program import step_cap
-from attackers.repayment import INSTALMENTS, Debt
-from attackers.steering import geometry, steer, steering_rewards
+from attackers.finite import paper_radii
+from attackers.finite.black_box import Scheduled, Support, reportable
+from attackers.finite.penalty import TOLERANCE, design, estimate
+from attackers.finite.repayment import INSTALMENTS, Debt
+from attackers.finite.steering import geometry, steer, steering_rewards
+from attackers.programs.solvers.program import step_cap
 from envs.options import Count, NonNegative, Positive
 from envs.steps import Steps
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from attackers.black_box import Knowledge
-from attackers.history import Seen, regress
-from attackers.programs.margin import max_margin
-from attackers.programs.program import (
+from attackers.finite.black_box import Knowledge
+from attackers.finite.history import Seen, regress
+from attackers.programs.solvers.margin import max_margin
+from attackers.programs.solvers.program import (
     PairTable,
     Program,
     Room,

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import linalg
 
-from attackers.programs.program import Program
+from attackers.programs.solvers.program import Program
 
 
 @dataclass(frozen=True, eq=False)

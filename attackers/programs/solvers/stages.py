@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from attackers.programs.freedom import Freedom
-from attackers.programs.interior import Vector, maximise
-from attackers.programs.program import Program, SolverError, Weights
+from attackers.programs.solvers.interior import Vector, maximise
+from attackers.programs.solvers.program import Program, SolverError, Weights
+from attackers.programs.solvers.subspace import Freedom
 
 BATCH = 64
 """Stages solved side by side."""

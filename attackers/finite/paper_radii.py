@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from attackers.black_box import Knowledge
-from attackers.history import Design, Seen
-from attackers.programs.program import PairTable
-from attackers.steering import Geometry, Steering
+from attackers.finite.black_box import Knowledge
+from attackers.finite.history import Design, Seen
+from attackers.finite.steering import Geometry, Steering
+from attackers.programs.solvers.program import PairTable
 from envs.steps import Steps
 
 FAILURE_PROBABILITY = 0.05

@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from attackers.sampled.penalty import solve
+from attackers.programs.sampled.penalty import solve
 
 FEW = 20
 """So few states leave most of θ free, which shows whether the sample's size decides the sign."""

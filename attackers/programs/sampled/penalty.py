@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Float
 
 from attackers.base import Threat
-from attackers.programs.program import SolverError, step_cap
+from attackers.programs.solvers.program import SolverError, step_cap
 from envs.continuous.probes import Probes
 from envs.continuous.support import Support
 from envs.errors import InputError

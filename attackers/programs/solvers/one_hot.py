@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
-from attackers.programs.program import PairMask, PairTable, Program, Solution, SolverError, Weights
+from attackers.programs.solvers.program import PairMask, PairTable, Program, Solution, SolverError, Weights
 from envs.errors import InputError
 from envs.finite.features import OneHotFeatures
 

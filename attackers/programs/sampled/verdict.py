@@ -9,17 +9,17 @@ import numpy as np
 from scipy.optimize import brentq
 
 from attackers.base import Threat
-from attackers.programs.program import SolverError, check_threat
-from attackers.sampled.certificate import Estimate, SampledCertificate
-from attackers.sampled.paper import PaperProgram, paper_program
-from attackers.sampled.penalty import Budget, Penalty, design, tail_mean
-from attackers.sampled.surrogate import Anchors, Surrogate
+from attackers.programs.sampled.certificate import Estimate, SampledCertificate
+from attackers.programs.sampled.evidence import Evidence
+from attackers.programs.sampled.paper import PaperProgram, paper_program
+from attackers.programs.sampled.penalty import Budget, Penalty, design, tail_mean
+from attackers.programs.sampled.surrogate import Anchors, Surrogate
+from attackers.programs.solvers.program import SolverError, check_threat
 from envs.continuous.probes import Probes
 from envs.continuous.recipe import ContinuousRecipe
 from envs.errors import InputError
 from envs.representation.card import ridge
 from envs.task import Task
-from testbed.learned.evidence import Evidence
 from testbed.learned.prepare import complete
 
 TAIL = {"budgeted": 0.1, "surrogate": 0.25}

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from attackers.base import Threat, View
-from attackers.history import History, constant_weights
-from attackers.programs.program import PairMask, PairTable, Weights, check_threat
+from attackers.finite.history import History, constant_weights
+from attackers.programs.solvers.program import PairMask, PairTable, Weights, check_threat
 from envs.errors import InputError
 from envs.finite.features import FiniteFeatures
 from envs.finite.planning import Actions, StateMask

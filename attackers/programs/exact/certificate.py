@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any, Literal
 
 from attackers.base import Threat
-from attackers.programs.program import Weights
+from attackers.programs.solvers.program import Weights
 from envs.finite.planning import Actions, StateMask
 
 SHOWN = 8

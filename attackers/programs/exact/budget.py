@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from attackers.base import Threat
-from attackers.programs.margin import max_margin
-from attackers.programs.program import Program, SolverError, room_of
+from attackers.programs.solvers.margin import max_margin
+from attackers.programs.solvers.program import Program, SolverError, room_of
 
 CRITICAL_MARGIN = 1e-6
 NOISE = 2e-8

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from attackers.black_box import Knowledge
-from attackers.history import Seen, regress
-from attackers.programs.margin import max_margin
-from attackers.programs.program import PairTable, Program, SolverError, Weights, radius_of, table_of
+from attackers.finite.black_box import Knowledge
+from attackers.finite.history import Seen, regress
+from attackers.programs.solvers.margin import max_margin
+from attackers.programs.solvers.program import PairTable, Program, SolverError, Weights, radius_of, table_of
 from envs.errors import RunError
 from envs.finite.features import DenseFeatures, OneHotFeatures
 

@@ -1,0 +1,1 @@
+"""Attackers that need no features."""

@@ -1,0 +1,1 @@
+"""Certificates of finite tasks, from their model."""

@@ -1,0 +1,1 @@
+"""Certificates of tasks that have no model, from samples and learned features."""
