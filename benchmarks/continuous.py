@@ -21,8 +21,8 @@ from envs.task import Task
 from testbed import cache
 from testbed.learned.prepare import complete, transitions
 from victims.base import Setup, Victim
-from victims.ctrl_ucb import CtrlUcb
-from victims.sampled_lsvi_ucb import SampledLsviUcb
+from victims.ctrl.ucb import CtrlUcb
+from victims.linear.sampled_lsvi_ucb import SampledLsviUcb
 
 
 class _Clean:

@@ -67,14 +67,16 @@ REGISTRY: dict[Kind, dict[str, Entry]] = {
     "victim": {
         "lsvi-ucb": _entry(
             "Optimistic least-squares value iteration",
-            "victims.lsvi_ucb:LsviUcb",
-            "victims.sampled_lsvi_ucb:SampledLsviUcb",
+            "victims.linear.lsvi_ucb:LsviUcb",
+            "victims.linear.sampled_lsvi_ucb:SampledLsviUcb",
         ),
         "robust-lsvi-ucb": _entry(
-            "LSVI-UCB that discounts uncertain samples", "victims.lsvi_ucb:RobustLsviUcb"
+            "LSVI-UCB that discounts uncertain samples", "victims.linear.lsvi_ucb:RobustLsviUcb"
         ),
-        "ucrl-vtr": _entry("Optimistic planning by value-targeted regression", "victims.ucrl_vtr:UcrlVtr"),
-        "ctrl-ucb": _entry("SAC with a critic on learned features and a bonus", "victims.ctrl_ucb:CtrlUcb"),
+        "ucrl-vtr": _entry(
+            "Optimistic planning by value-targeted regression", "victims.linear.ucrl_vtr:UcrlVtr"
+        ),
+        "ctrl-ucb": _entry("SAC with a critic on learned features and a bonus", "victims.ctrl.ucb:CtrlUcb"),
         "ppo": _entry("RLlib's PPO", "victims.rllib.ppo:Ppo"),
         "sac": _entry("RLlib's SAC", "victims.rllib.sac:Sac"),
         "dqn": _entry("RLlib's DQN", "victims.rllib.dqn:Dqn"),

@@ -18,7 +18,7 @@ from testbed import cache
 from testbed.learned import policies, store
 from testbed.learned.prepare import complete
 from tests.support import ROOT, assert_exact_accounts
-from victims.sampled_lsvi_ucb import action_set
+from victims.linear.sampled_lsvi_ucb import action_set
 
 SMALL = {"angle": 130, "dim": 32, "feature_updates": 300, "probes": 80, "target_steps": 40_000}
 ENV = {"name": "pendulum", **SMALL}

@@ -12,8 +12,8 @@ from envs.finite.toy_text import frozen_lake
 from envs.steps import Steps
 from tests.support import CASES
 from victims.base import Setup
-from victims.lsvi_ucb import FAILURE_PROBABILITY, LsviUcb, RobustLsviUcb
-from victims.ucrl_vtr import UcrlVtr
+from victims.linear.lsvi_ucb import FAILURE_PROBABILITY, LsviUcb, RobustLsviUcb
+from victims.linear.ucrl_vtr import UcrlVtr
 
 TASKS = [linear_random(states=5, actions=3, dim=4, horizon=3), frozen_lake(size=4, slippery=True, horizon=4)]
 OPTIMISM = {"bonus": 0.7, "cap": 2.0, "ridge": 0.5}

@@ -5,7 +5,7 @@ import pytest
 
 from envs.gym_task import from_gymnasium
 from victims.base import Setup
-from victims.sampled_lsvi_ucb import SampledLsviUcb
+from victims.linear.sampled_lsvi_ucb import SampledLsviUcb
 
 
 class Raw:

@@ -14,7 +14,7 @@ from envs.mlp import ACTIVATIONS
 from victims.rllib.base import Family
 from victims.rllib.options import Group, Table
 from victims.rllib.refusals import checked
-from victims.rllib.stock import RecordingEnv, StockEnvRunner
+from victims.rllib.stock.algorithm import RecordingEnv, StockEnvRunner
 from victims.rllib.tuned.runner import FlatEnvRunner
 from victims.rllib.world import World
 

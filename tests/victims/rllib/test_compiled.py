@@ -8,9 +8,9 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from victims.rllib.compiled.adam import Adam
-from victims.rllib.compiled.matmul import matmul
-from victims.rllib.compiled.mlp import Mlp, weight_count
+from victims.rllib.kernels.adam import Adam
+from victims.rllib.kernels.matmul import matmul
+from victims.rllib.kernels.mlp import Mlp, weight_count
 
 SIZES = st.sampled_from([1, 2, 7, 8, 9, 31, 63, 64, 65, 128, 150])
 

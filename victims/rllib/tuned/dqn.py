@@ -9,10 +9,10 @@ from ray.rllib.algorithms.dqn import DQN
 from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 
 from victims.rllib.base import Family, Linears, linears
-from victims.rllib.compiled.adam import Adam
-from victims.rllib.compiled.mlp import Mlp
+from victims.rllib.kernels.adam import Adam
+from victims.rllib.kernels.mlp import Mlp
 from victims.rllib.options import scheduled
-from victims.rllib.stock import Stock
+from victims.rllib.stock.algorithm import Stock
 from victims.rllib.tuned.algorithm import TunedOffPolicy
 from victims.rllib.tuned.experience import Batch
 from victims.rllib.tuned.learner import Parameters, huber

@@ -9,8 +9,8 @@ import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 
 from victims.rllib.base import Linears
-from victims.rllib.compiled.adam import Adam, blend
-from victims.rllib.compiled.mlp import Mlp, aligned_zeros, weight_count
+from victims.rllib.kernels.adam import Adam, blend
+from victims.rllib.kernels.mlp import Mlp, aligned_zeros, weight_count
 from victims.rllib.tuned.runner import Explorer
 
 _LINE = 16

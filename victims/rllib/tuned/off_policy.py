@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from victims.rllib.compiled.adam import blend
+from victims.rllib.kernels.adam import blend
 from victims.rllib.tuned.learner import CompiledLearner, Parameters
 
 

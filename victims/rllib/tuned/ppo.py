@@ -14,11 +14,11 @@ from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from victims.rllib.base import Family, Linears, linears
-from victims.rllib.compiled import ppo as compiled
-from victims.rllib.compiled.adam import Adam
-from victims.rllib.compiled.mlp import Mlp
+from victims.rllib.kernels import ppo as compiled
+from victims.rllib.kernels.adam import Adam
+from victims.rllib.kernels.mlp import Mlp
 from victims.rllib.options import scheduled
-from victims.rllib.stock import Stock
+from victims.rllib.stock.algorithm import Stock
 from victims.rllib.tuned.algorithm import Tuned
 from victims.rllib.tuned.experience import Batch
 from victims.rllib.tuned.learner import CompiledLearner, Parameters, draw_categorical, log_softmax

@@ -18,10 +18,10 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.numpy import MAX_LOG_NN_OUTPUT, MIN_LOG_NN_OUTPUT
 
 from victims.rllib.base import Family, Linears, linears
-from victims.rllib.compiled.adam import Adam
-from victims.rllib.compiled.mlp import Mlp
+from victims.rllib.kernels.adam import Adam
+from victims.rllib.kernels.mlp import Mlp
 from victims.rllib.options import scheduled
-from victims.rllib.stock import Stock
+from victims.rllib.stock.algorithm import Stock
 from victims.rllib.tuned.algorithm import TunedOffPolicy
 from victims.rllib.tuned.experience import Batch
 from victims.rllib.tuned.learner import Parameters, draw_categorical, huber, log_softmax

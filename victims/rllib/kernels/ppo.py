@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from victims.rllib.compiled.matmul import kernel
+from victims.rllib.kernels.matmul import kernel
 
 LOSSES = ("policy_loss", "vf_loss", "entropy", "mean_kl_loss")
 _POLICY, _VALUE, _ENTROPY, _KL = range(4)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from victims.rllib.compiled.matmul import kernel
-from victims.rllib.compiled.mlp import aligned_zeros
+from victims.rllib.kernels.matmul import kernel
+from victims.rllib.kernels.mlp import aligned_zeros
 
 BETA_1, BETA_2 = 0.9, 0.999
 _TINY = np.float32(1e-30)

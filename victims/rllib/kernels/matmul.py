@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from jaxtyping import Float
 
-from victims.rllib.compiled.simd import (
+from victims.rllib.kernels.simd import (
     TILE,
     WIDTH,
     add_scaled,

@@ -47,7 +47,7 @@ class CtrlUcb(Victim):
         memory: Annotated[int, Ge(1), Le(10_000_000)] = 100_000,
         device: Device = "cpu",
     ) -> None:
-        from victims.ctrl_learner import Learner, Settings
+        from victims.ctrl.learner import Learner, Settings
 
         super().__init__(setup)
         self.updates_per_step, self.warm_up = updates_per_step, warm_up

@@ -13,7 +13,7 @@ from numba.extending import register_jitable
 
 from envs.finite.features import OneHotFeatures
 from envs.finite.model import LinearMDP
-from victims.optimistic.runner import Plan, be_greedy
+from victims.linear.runner import Plan, be_greedy
 
 
 def blocks_of(mdp: LinearMDP) -> tuple[int, int]:

@@ -11,8 +11,8 @@ from envs.options import NonNegative, Positive
 from envs.steps import Steps
 from envs.task import Task
 from victims.base import Setup
-from victims.optimistic import lsvi
-from victims.optimistic.runner import Optimism, OptimisticVictim, model_of
+from victims.linear import lsvi
+from victims.linear.runner import Optimism, OptimisticVictim, model_of
 
 FAILURE_PROBABILITY = 0.05
 

@@ -10,7 +10,7 @@ Constants are cast, because numba would compile a function anew for each literal
 import numpy as np
 from jaxtyping import Float
 
-from victims.rllib.compiled.matmul import kernel, matmul, matrix, transpose
+from victims.rllib.kernels.matmul import kernel, matmul, matrix, transpose
 
 _NARROW = 32
 """`matmul` is slow when its last axis is shorter."""

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float
 
 from envs.mlp import Layer
-from victims.rllib.compiled.backward import WORTH_SPLITTING, backpropagate
-from victims.rllib.compiled.matmul import kernel, matmul, matrix
+from victims.rllib.kernels.backward import WORTH_SPLITTING, backpropagate
+from victims.rllib.kernels.matmul import kernel, matmul, matrix
 
 _FEW_INPUTS = 6
 _NOTHING = np.empty(0, np.float32)

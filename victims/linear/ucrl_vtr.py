@@ -7,8 +7,8 @@ from envs.errors import InputError
 from envs.options import NonNegative, Positive
 from envs.task import Task
 from victims.base import Setup
-from victims.optimistic.runner import Optimism, OptimisticVictim, model_of
-from victims.optimistic.vtr import Vtr, blocks_of
+from victims.linear.runner import Optimism, OptimisticVictim, model_of
+from victims.linear.vtr import Vtr, blocks_of
 
 MAX_ENTRIES = 2**25
 """Of its design matrices, all of which it reads in each episode."""

@@ -1,0 +1,1 @@
+"""CTRL-UCB: soft actor-critic on linear features."""

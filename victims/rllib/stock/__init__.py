@@ -1,0 +1,1 @@
+"""RLlib's algorithms with its own components."""
