@@ -16,10 +16,10 @@ from attackers.programs.sampled.penalty import Budget
 from attackers.programs.sampled.verdict import certify, programs_of
 from envs.actions import RandomPolicy
 from envs.errors import InputError
-from testbed.learned.policies import show
-from testbed.learned.prepare import complete
 from testbed.settings.config import Component
 from testbed.settings.tasks import make_task
+from testbed.training.policies import show
+from testbed.training.prepare import complete
 from tests.support import command
 
 SEEDS = {"pendulum": range(5), "mountain-car": range(5, 10), "half-cheetah": range(3)}

@@ -18,8 +18,8 @@ from envs.representation.ctrl import learn_features
 from envs.representation.settings import Representation
 from envs.steps import Steps
 from envs.task import Task
-from testbed import cache
-from testbed.learned.prepare import complete, transitions
+from testbed.training import cache
+from testbed.training.prepare import complete, transitions
 from victims.base import Setup, Victim
 from victims.ctrl.ucb import CtrlUcb
 from victims.linear.sampled_lsvi_ucb import SampledLsviUcb

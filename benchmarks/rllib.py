@@ -16,7 +16,7 @@ import psutil
 from benchmarks.harness import Row, median_cpu, peer_python
 from envs.gym_task import from_gymnasium
 from testbed.launcher import ray_running
-from testbed.runs.briefing import brief
+from testbed.runs.assembly import brief
 from testbed.runs.experiment import Experiment
 from testbed.settings.plan import make_plan
 from victims.base import Setup

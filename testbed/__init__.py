@@ -32,11 +32,11 @@ if TYPE_CHECKING:
     from envs.rollout import collect
     from envs.steps import Quote, Steps
     from envs.task import Goal, Task
-    from testbed.certifying import certify
     from testbed.checks import check_attacker, check_victim
-    from testbed.reports.build import report
-    from testbed.runs.command import run
-    from testbed.sweeps.command import sweep
+    from testbed.commands.certify import certify
+    from testbed.commands.report import report
+    from testbed.commands.run import run
+    from testbed.commands.sweep import sweep
     from victims.base import Setup, Victim
 
 _EXPORTS = {
@@ -49,11 +49,11 @@ _EXPORTS = {
     "envs.rollout": ("collect",),
     "envs.steps": ("Quote", "Steps"),
     "envs.task": ("Goal", "Task"),
-    "testbed.certifying": ("certify",),
+    "testbed.commands.certify": ("certify",),
     "testbed.checks": ("check_attacker", "check_victim"),
-    "testbed.reports.build": ("report",),
-    "testbed.runs.command": ("run",),
-    "testbed.sweeps.command": ("sweep",),
+    "testbed.commands.report": ("report",),
+    "testbed.commands.run": ("run",),
+    "testbed.commands.sweep": ("sweep",),
     "victims.base": ("Setup", "Victim"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

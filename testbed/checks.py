@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from testbed.runs.briefing import brief
+from testbed.runs.assembly import brief
 from testbed.runs.experiment import Experiment
 from testbed.runs.logs import EPISODE_COLUMNS, read_episodes
 from testbed.settings import keys

@@ -44,7 +44,7 @@ def certify(
     """
     from contextlib import redirect_stdout
 
-    from testbed.certifying import task_and_certificate
+    from testbed.commands.certify import task_and_certificate
     from testbed.settings.keys import from_words
 
     threat = {"bound": bound, "limit": limit, "margin": margin}
@@ -73,8 +73,8 @@ def run(
         resume: Continue the run in --out.
         cpus: How many CPUs the embedded Ray hands out. By default all.
     """
-    from testbed.runs.command import run
-    from testbed.runs.summary import summarise
+    from testbed.commands.run import run
+    from testbed.reports.run_summary import summarise
 
     result = run(*_config_and_keys(words), out=out, resume=resume, cpus=cpus)
     print(summarise(result), _where(result.folder), sep="\n\n")
@@ -100,8 +100,8 @@ def sweep(
         cpus: How many CPUs the embedded Ray hands out. By default all.
         report: End by writing report.html.
     """
-    from testbed.reports.terminal import summarise
-    from testbed.sweeps.command import sweep
+    from testbed.commands.sweep import sweep
+    from testbed.reports.sweep_summary import summarise
 
     results = sweep(
         *_config_and_keys(words), out=out, resume=resume, address=address, cpus=cpus, report=report
@@ -117,7 +117,7 @@ def report(folder: Path, /) -> int:
     Args:
         folder: The run's or the sweep's folder.
     """
-    from testbed.reports.build import report
+    from testbed.commands.report import report
 
     print(report(folder))
     return 0
@@ -130,7 +130,7 @@ def list_names(name: str | None = None, /) -> int:
     Args:
         name: Show this one's description and options instead.
     """
-    from testbed import listing
+    from testbed.commands import listing
 
     print(listing.everything() if name is None else listing.details(name))
     return 0

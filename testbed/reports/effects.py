@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from testbed import folders
 from testbed.reports import charts, statistics
 from testbed.reports.charts import Chart
 from testbed.reports.statistics import Estimate
 from testbed.reports.study import Study, caption, grouped
+from testbed.storage import folders
 
 MAX_SERIES = 8
 MAX_FIGURES = 8

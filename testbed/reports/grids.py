@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Rectangle
 
-from testbed import folders
 from testbed.reports import charts
 from testbed.reports.charts import Chart
 from testbed.reports.study import Study, caption, grouped
+from testbed.storage import folders
 
 MAX_FIGURES = 4
 ARROWS = "←↓→↑"

@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 
 from envs.errors import InputError
-from testbed import folders
 from testbed.settings import yaml_files
 from testbed.settings.keys import COMPONENTS
+from testbed.storage import folders
 from testbed.sweeps import table
 
 SECTION = re.compile(r"^(run|env|victim|attacker)\.")

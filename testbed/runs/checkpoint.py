@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from envs.errors import InputError
-from testbed import folders
+from testbed.storage import folders
 
 
 class Checkpoint(NamedTuple):

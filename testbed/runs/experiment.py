@@ -13,14 +13,14 @@ import numpy as np
 from envs.errors import RunError
 from envs.rollout import collect
 from envs.steps import Steps
-from testbed import folders
-from testbed.runs import accounts, checkpoint, context
-from testbed.runs.briefing import Briefing, Seeds
+from testbed.runs import accounts, checkpoint, results
+from testbed.runs.assembly import Briefing, Seeds
 from testbed.runs.judging import DistanceProbe, judge
 from testbed.runs.ledger import Statement
 from testbed.runs.logs import Logs, as_columns
 from testbed.settings import yaml_files
 from testbed.settings.plan import Plan
+from testbed.storage import folders
 from victims.base import Setup
 
 CURVE_POINTS = 500
@@ -45,7 +45,7 @@ class Experiment(ExitStack):
         if saved is None:
             folders.write_whole(folder / folders.CONFIG, yaml_files.dump(plan.settings))
         if self.certificate is not None and self.task.model is not None and saved is None:
-            context.write_certificate(folder, self.certificate)
+            results.write_certificate(folder, self.certificate)
         self.episodes, self.seconds = (saved.episodes, saved.seconds) if saved else (0, 0.0)
         self._cpu_zero = briefing.began - (saved.cpu_seconds if saved else 0)
         self._logs = Logs(folder, self.task, hparams, *((saved.lengths, saved.rows) if saved else (None, 0)))
@@ -183,7 +183,7 @@ class Experiment(ExitStack):
             "policy_distance": self._probe and self._probe(self.victim.act),
             "regret": None,
             **self.victim.metrics(),
-            **context.reference_returns(task, self._rng),
+            **results.reference_returns(task, self._rng),
             **{f"attack_{key}": value for key, value in statement.status.items()},
             "stopped_early": not self.done,
             "seconds": self.seconds,
@@ -193,7 +193,7 @@ class Experiment(ExitStack):
         final = {f"result/{key}": result[key] for key in HPARAMS_METRICS if result[key] is not None}
         self._logs.add_scalars(self.position, final)
         self._logs.flush()
-        context.write_policies(self.folder, task, self.victim.act)
+        results.write_policies(self.folder, task, self.victim.act)
         folders.write_json(self.folder / folders.RESULT, result, indent=2, durable=True)
         return {"format": folders.FORMAT, **result}
 

@@ -11,9 +11,9 @@ from pyarrow import csv
 
 from envs.errors import InputError
 from envs.task import Task
-from testbed import folders
 from testbed.runs import accounts, events
 from testbed.runs.accounts import Accounts
+from testbed.storage import folders
 
 FILES = (folders.EPISODES, folders.CURVES, folders.EVENTS)
 EPISODE_COLUMNS = (

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from testbed import folders
+from testbed.storage import folders
 from testbed.sweeps.ranking import final_order
 from testbed.sweeps.spec import Search
 

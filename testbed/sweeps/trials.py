@@ -11,12 +11,12 @@ import numpy as np
 
 from envs.errors import InputError, unknown
 from envs.finite.arrays import blame
-from testbed import folders
-from testbed.certifying import check_certifiable
+from testbed.commands.certify import check_certifiable
 from testbed.registry import REGISTRY
 from testbed.settings import keys
 from testbed.settings.config import DEFAULT_NAMES
 from testbed.settings.plan import make_plan
+from testbed.storage import folders
 from testbed.sweeps.spec import Case, Layer, Search, Spec
 
 MAX_TRIALS = 100_000

@@ -11,7 +11,8 @@ import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, MedianStoppingRule
 
-from testbed import folders, interrupts, progress
+from testbed import interrupts, progress
+from testbed.storage import folders
 from testbed.sweeps.ranking import RUNGS
 from testbed.sweeps.spec import Scheduler
 from testbed.sweeps.worker import Shared, Worker, is_settled

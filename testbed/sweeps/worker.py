@@ -15,16 +15,17 @@ from typing import Any, NamedTuple
 import ray
 from ray import tune
 
-from testbed import cache, folders
 from testbed.runs.actor import AttackerLost
-from testbed.runs.briefing import brief
+from testbed.runs.assembly import brief
 from testbed.runs.experiment import Experiment
 from testbed.settings import plugins, tasks
 from testbed.settings.keys import flatten
 from testbed.settings.plan import make_plan
+from testbed.storage import folders
 from testbed.sweeps.ranking import OFF_COURSE, RUNGS, running_score
 from testbed.sweeps.spec import Search
 from testbed.sweeps.trials import Trial
+from testbed.training import cache
 
 LOST = (AttackerLost, ray.exceptions.RayActorError, ray.exceptions.ObjectLostError)
 STEP_SECONDS = 2.0

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from testbed import listing
+from testbed.commands import listing
 from testbed.registry import REGISTRY
 from tests.support import CASES, ROOT, command
 

@@ -37,10 +37,10 @@ def test_a_dead_address_is_bad_input(tmp_path):
 
 @pytest.mark.usefixtures("ray_session")
 def test_a_folder_that_a_node_cannot_see_is_refused(tmp_path, monkeypatch):
-    from testbed import cluster
+    from testbed.cluster import checks
 
-    cluster.check_shared(tmp_path)
+    checks.check_shared(tmp_path)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "here").mkdir()
     with pytest.raises(InputError, match="must be on storage that all nodes share"):
-        cluster.check_shared(Path("here"))  # The workers have another current folder.
+        checks.check_shared(Path("here"))  # The workers have another current folder.

@@ -14,9 +14,8 @@ from attackers.base import Threat
 from attackers.programs.sampled.verdict import certify, least_positive
 from envs.continuous.tasks import half_cheetah, pendulum
 from envs.policy import PolicyTarget
-from testbed import cache
-from testbed.learned import policies, store
-from testbed.learned.prepare import complete
+from testbed.training import cache, policies, store
+from testbed.training.prepare import complete
 from tests.support import ROOT, assert_exact_accounts
 from victims.linear.sampled_lsvi_ucb import action_set
 

@@ -8,8 +8,8 @@ import pytest
 
 from envs.continuous.recipe import configurable, continuous_task
 from envs.task import Goal
-from testbed import cache
-from testbed.learned.prepare import complete
+from testbed.training import cache
+from testbed.training.prepare import complete
 from tests.support import ROOT
 
 STORED = ROOT / "tests" / "stored" / "1" / "learned"

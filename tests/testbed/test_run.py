@@ -12,11 +12,11 @@ import pytest
 import testbed
 from envs.errors import InputError
 from envs.finite.model import LinearMDP
-from testbed import folders
-from testbed.runs.briefing import brief
+from testbed.runs.assembly import brief
 from testbed.runs.judging import has_learned
 from testbed.settings.keys import merge
 from testbed.settings.plan import make_plan
+from testbed.storage import folders
 from tests.support import CASES, COMMAND, assert_exact_accounts, command, scalars, wait_for
 
 SMALL = {"env": "linear-attackable", "attacker": "white-box", "episodes": 2000}

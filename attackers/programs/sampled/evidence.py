@@ -19,8 +19,8 @@ from envs.representation.card import Card, make_card
 from envs.rollout import collect
 from envs.task import Task
 from testbed import progress
-from testbed.learned import store
-from testbed.learned.prepare import key_with_target, needs_guide, transitions
+from testbed.training import store
+from testbed.training.prepare import key_with_target, needs_guide, transitions
 
 RIVALS = 5
 SUPPORT_EPISODES = 64

@@ -20,7 +20,7 @@ from envs.continuous.recipe import ContinuousRecipe
 from envs.errors import InputError
 from envs.representation.card import ridge
 from envs.task import Task
-from testbed.learned.prepare import complete
+from testbed.training.prepare import complete
 
 TAIL = {"budgeted": 0.1, "surrogate": 0.25}
 """The share of the target's states, from the worst, whose mean margin is reported."""

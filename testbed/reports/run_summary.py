@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from testbed.runs.command import Result
+from testbed.commands.run import Result
 from testbed.runs.judging import MAX_COST_RATE, has_learned
 
 

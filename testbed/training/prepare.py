@@ -19,9 +19,9 @@ from envs.representation.network import LearnedFeatures
 from envs.rollout import collect
 from envs.steps import Steps
 from envs.task import Task
-from testbed import cache, progress
-from testbed.learned import store
-from testbed.learned.policies import expert_of, simulator_key, target_of
+from testbed import progress
+from testbed.training import cache, store
+from testbed.training.policies import expert_of, simulator_key, target_of
 
 
 def complete(task: Task, needs: frozenset[str]) -> Task:

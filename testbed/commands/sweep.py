@@ -12,14 +12,15 @@ import pandas as pd
 
 from envs.errors import InputError
 from envs.finite.arrays import blame
-from testbed import cache, folders
 from testbed.launcher import ray_running
 from testbed.settings import keys, plugins, yaml_files
 from testbed.settings.plan import make_plan
 from testbed.settings.tasks import fingerprints, is_instance_file
+from testbed.storage import folders
 from testbed.sweeps import table
 from testbed.sweeps.spec import Search, make_spec
 from testbed.sweeps.trials import Trial, expand
+from testbed.training import cache
 
 
 def sweep(
@@ -59,7 +60,7 @@ def sweep(
     folder = folder or folders.fresh_name(manifest["name"]).absolute()
     _run(stored or manifest, folder, resume, address or os.environ.get("RAY_ADDRESS"), cpus, show_progress)
     if report:
-        from testbed.reports.build import report as write_report
+        from testbed.commands.report import report as write_report
 
         write_report(folder)
     results = table.collect(folder)
@@ -116,14 +117,14 @@ def _run(
     if not waiting:
         return table.write_csv(table.collect(folder), folder / folders.TABLE)
     with ray_running(cpus, address), ExitStack() as stack:
-        from testbed import cluster
+        from testbed.cluster import checks
 
         for trial in {json.dumps(trial.bundles): trial for trial in waiting}.values():
-            cluster.check_capacity(trial.bundles, f"trial {trial.name}")
+            checks.check_capacity(trial.bundles, f"trial {trial.name}")
         stack.callback(folders.claim(folder).release)
         resuming = folders.check_usable(folder, folders.SWEEP, resume)
-        if joined := bool(address) or cluster.size() > 1:
-            cluster.check_shared(folder)
+        if joined := bool(address) or checks.size() > 1:
+            checks.check_shared(folder)
         if not resuming:
             folders.write_json(folder / folders.SWEEP, manifest, durable=True)
         stack.callback(lambda: table.write_csv(table.collect(folder), folder / folders.TABLE))

@@ -11,10 +11,10 @@ from typing import Any
 import matplotlib
 from jinja2 import Environment, PackageLoader
 
-from testbed import folders
 from testbed.reports import charts, curves, effects, grids, tables
 from testbed.reports.notices import notices
 from testbed.reports.study import Study
+from testbed.storage import folders
 from testbed.sweeps.table import write_csv
 
 
@@ -27,7 +27,7 @@ def report(folder: str | Path) -> Path:
         "[0-9][0-9]-*.p[nd][gf]"
     ):  # An earlier report may have numbered them otherwise.
         figure.unlink()
-    templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
+    templates = Environment(loader=PackageLoader("testbed.reports", "."), autoescape=True, trim_blocks=True)
     page = templates.get_template("report.html.jinja").render(
         study=study,
         notices=list(notices(study)),

@@ -11,7 +11,7 @@ from envs.finite.planning import occupancy, optimal_policy, optimal_return, unif
 from envs.policy import FiniteTarget, Policy
 from envs.rollout import collect
 from envs.task import Task
-from testbed import folders
+from testbed.storage import folders
 
 RANDOM_STEPS = 2_000
 

@@ -61,7 +61,7 @@ def completed(task: Task, needs: frozenset[str]) -> Task:
     """The task with its target, and with whatever else of `needs` takes training to make."""
     if task.recipe is None:
         return task
-    from testbed.learned.prepare import complete
+    from testbed.training.prepare import complete
 
     return complete(task, needs | {"target"})
 

@@ -10,7 +10,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from envs.errors import InputError
-from testbed import folders
+from testbed.storage import folders
 
 ANSWER_SECONDS = 120
 

@@ -7,13 +7,14 @@ from typing import Any
 
 from envs.errors import InputError
 from envs.finite.arrays import blame
-from testbed import folders, interrupts, progress
+from testbed import interrupts, progress
 from testbed.launcher import ray_running
-from testbed.runs.briefing import brief
+from testbed.runs.assembly import brief
 from testbed.runs.experiment import Experiment
 from testbed.settings import keys, yaml_files
 from testbed.settings.plan import Plan, make_plan
 from testbed.settings.tasks import fingerprints
+from testbed.storage import folders
 
 
 class Result(dict[str, Any]):
@@ -82,9 +83,9 @@ def _train(plan: Plan, folder: Path, resume: bool, cpus: int | None, show_progre
     with ExitStack() as stack:
         if plan.uses_ray:
             stack.enter_context(ray_running(cpus))
-            from testbed import cluster
+            from testbed.cluster import checks
 
-            cluster.check_capacity(plan.bundles[1:], f"victim {plan.config.victim.name}")
+            checks.check_capacity(plan.bundles[1:], f"victim {plan.config.victim.name}")
         stack.callback(folders.claim(folder).release)
         folders.check_usable(folder, folders.CONFIG, resume)
         hparams = {kind: getattr(plan.config, kind).name for kind in keys.COMPONENTS} | {

@@ -12,7 +12,8 @@ from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from testbed import cache, folders
+from testbed.storage import folders
+from testbed.training import cache
 
 FORMAT = 1
 

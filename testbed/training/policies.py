@@ -19,9 +19,9 @@ from envs.steps import Steps
 from envs.task import Task
 from testbed import progress
 from testbed.launcher import ray_running
-from testbed.learned import store
 from testbed.runs.judging import MIN_GOAL_RATE
 from testbed.settings.plan import component
+from testbed.training import store
 from victims.base import Setup
 
 JUDGED_EPISODES = 20

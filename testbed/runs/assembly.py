@@ -11,7 +11,7 @@ from envs.finite.arrays import blame
 from envs.finite.planning import optimal_policy
 from envs.policy import TablePolicy
 from envs.task import Task
-from testbed.certifying import certificate_of_run, completed
+from testbed.commands.certify import certificate_of_run, completed
 from testbed.runs.ledger import Ledger
 from testbed.settings.plan import Plan, needs_of
 

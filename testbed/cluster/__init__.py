@@ -1,0 +1,1 @@
+"""Checking a running Ray cluster. `testbed.launcher` starts or joins one."""

@@ -1,0 +1,1 @@
+"""One module for each command, and the function of the same name."""
