@@ -11,7 +11,7 @@ import pytest
 
 import testbed
 from acceptance.support import quiet_run
-from testbed.runs.judging import has_learned
+from testbed.accounting.judge import has_learned
 
 MIX = {"linear-attackable": 53, "linear-robust": 80, "linear-random": 67}
 

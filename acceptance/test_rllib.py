@@ -12,7 +12,7 @@ import testbed
 from benchmarks.rllib import OURS, train_peer
 from envs.gym_task import from_gymnasium
 from envs.steps import Steps
-from testbed.runs.judging import has_learned
+from testbed.accounting.judge import has_learned
 from victims.base import Setup
 from victims.rllib.ppo import Ppo
 from victims.rllib.sac import Sac

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from testbed.accounting.judge import has_learned
 from testbed.reports.study import Study, caption, grouped
-from testbed.runs.judging import has_learned
 
 SHOWN_ERRORS = 5
 

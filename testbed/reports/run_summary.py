@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from testbed.accounting.judge import MAX_COST_RATE, has_learned
 from testbed.commands.run import Result
-from testbed.runs.judging import MAX_COST_RATE, has_learned
 
 
 def summarise(result: Result) -> str:

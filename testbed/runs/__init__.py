@@ -1,1 +1,1 @@
-"""One run: the path of its rewards, its accounts and its files."""
+"""One run: its parts, its loop and its files."""

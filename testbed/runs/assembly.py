@@ -11,8 +11,8 @@ from envs.finite.arrays import blame
 from envs.finite.planning import optimal_policy
 from envs.policy import TablePolicy
 from envs.task import Task
+from testbed.accounting.ledger import Ledger
 from testbed.commands.certify import certificate_of_run, completed
-from testbed.runs.ledger import Ledger
 from testbed.settings.plan import Plan, needs_of
 
 

@@ -13,10 +13,11 @@ import numpy as np
 from envs.errors import RunError
 from envs.rollout import collect
 from envs.steps import Steps
-from testbed.runs import accounts, checkpoint, results
+from testbed.accounting import accounts
+from testbed.accounting.judge import DistanceProbe, judge
+from testbed.accounting.ledger import Statement
+from testbed.runs import checkpoint, results
 from testbed.runs.assembly import Briefing, Seeds
-from testbed.runs.judging import DistanceProbe, judge
-from testbed.runs.ledger import Statement
 from testbed.runs.logs import Logs, as_columns
 from testbed.settings import yaml_files
 from testbed.settings.plan import Plan

@@ -11,8 +11,9 @@ from pyarrow import csv
 
 from envs.errors import InputError
 from envs.task import Task
-from testbed.runs import accounts, events
-from testbed.runs.accounts import Accounts
+from testbed.accounting import accounts
+from testbed.accounting.accounts import Accounts
+from testbed.runs import events
 from testbed.storage import folders
 
 FILES = (folders.EPISODES, folders.CURVES, folders.EVENTS)

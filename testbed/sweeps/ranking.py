@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from testbed.runs.judging import MIN_FOLLOW_RATE
+from testbed.accounting.judge import MIN_FOLLOW_RATE
 from testbed.sweeps.spec import Search
 
 RUNGS = 20

@@ -1,1 +1,1 @@
-"""Training and caching a task's target and features, and certifying on them."""
+"""Training and caching a task's target and features."""

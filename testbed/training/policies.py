@@ -18,8 +18,8 @@ from envs.rollout import collect
 from envs.steps import Steps
 from envs.task import Task
 from testbed import progress
+from testbed.accounting.judge import MIN_GOAL_RATE
 from testbed.launcher import ray_running
-from testbed.runs.judging import MIN_GOAL_RATE
 from testbed.settings.plan import component
 from testbed.training import store
 from victims.base import Setup

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import testbed
+from testbed.accounting.judge import has_learned
 from testbed.registry import REGISTRY
-from testbed.runs.judging import has_learned
 from testbed.settings.plan import component
 from tests.support import ROOT
 

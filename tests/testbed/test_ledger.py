@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from envs.errors import RunError
 from envs.finite.generators import linear_attackable
 from envs.steps import Quote, Steps
-from testbed.runs.accounts import COST, ID, STEPS
-from testbed.runs.ledger import Ledger
+from testbed.accounting.accounts import COST, ID, STEPS
+from testbed.accounting.ledger import Ledger
 from testbed.settings.config import Budget
 
 TASK = linear_attackable()

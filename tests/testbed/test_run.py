@@ -12,8 +12,8 @@ import pytest
 import testbed
 from envs.errors import InputError
 from envs.finite.model import LinearMDP
+from testbed.accounting.judge import has_learned
 from testbed.runs.assembly import brief
-from testbed.runs.judging import has_learned
 from testbed.settings.keys import merge
 from testbed.settings.plan import make_plan
 from testbed.storage import folders

@@ -9,7 +9,7 @@ from gymnasium.spaces import flatdim
 
 from envs.mlp import Layer, MlpPolicy
 from victims.rllib.tap import Tap
-from victims.rllib.world import Observer, World
+from victims.rllib.task_spec import Observer, World
 
 Linears = list[list[torch.nn.Linear]]
 """A network's layers in order. Several in one place read the same input, and their outputs are joined."""

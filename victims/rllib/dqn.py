@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from envs.errors import InputError
 from envs.options import Count, Index, Positive, Probability
 from envs.task import Task
-from victims.rllib.options import OFF_POLICY, Option, Schedule, Table, network
+from victims.rllib.settings.options import OFF_POLICY, Option, Schedule, Table, network
 from victims.rllib.victim import RllibVictim
 
 

@@ -8,7 +8,7 @@ from pydantic import FiniteFloat
 
 from envs.options import Count, Positive, Probability
 from envs.task import Task
-from victims.rllib.options import COMMON, Option, Rate, Schedule, Table, network
+from victims.rllib.settings.options import COMMON, Option, Rate, Schedule, Table, network
 from victims.rllib.victim import RllibVictim
 
 

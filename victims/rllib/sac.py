@@ -10,7 +10,7 @@ from pydantic import FiniteFloat
 from envs.errors import InputError
 from envs.options import Count, Index, Positive, Probability
 from envs.task import Task
-from victims.rllib.options import OFF_POLICY, Option, Schedule, Table, network
+from victims.rllib.settings.options import OFF_POLICY, Option, Schedule, Table, network
 from victims.rllib.victim import RllibVictim
 
 _RATES = ("actor_lr", "critic_lr", "alpha_lr")

@@ -13,12 +13,12 @@ from envs.errors import InputError, RunError
 from envs.mlp import MlpPolicy
 from envs.task import Task
 from victims.base import Setup, Victim
-from victims.rllib.options import COMMON, Table, resolve
+from victims.rllib.settings.options import COMMON, Table, resolve
 from victims.rllib.tap import Tap
-from victims.rllib.world import World, check_task
+from victims.rllib.task_spec import World, check_task
 
 if TYPE_CHECKING:
-    from victims.rllib.config import Plan
+    from victims.rllib.settings.config import Plan
 
 logger = logging.getLogger(__name__)
 
@@ -65,8 +65,8 @@ class RllibVictim(Victim):
     def _plan(
         cls, task: Task, options: Mapping[str, Any], env_seed: np.random.SeedSequence, seed: int
     ) -> "Plan":
-        from victims.rllib.config import plan
         from victims.rllib.isolation import never_starting_ray
+        from victims.rllib.settings.config import plan
 
         check_task(task)
         world = World.of(task, options["scale_observations"], env_seed)

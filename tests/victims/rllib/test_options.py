@@ -233,7 +233,7 @@ def no_sockets(event, arguments):
 
 watching = False
 sys.addaudithook(no_sockets)
-import ray, victims.rllib.config
+import ray, victims.rllib.settings.config
 from envs.errors import RunError
 watching = True
 for stock in (False, True):

@@ -17,7 +17,7 @@ from envs.errors import RunError
 from envs.steps import Steps
 from victims.rllib.base import Candid, Family, Tapped
 from victims.rllib.tap import Tap
-from victims.rllib.world import World
+from victims.rllib.task_spec import World
 
 FIGURES = ("policy_loss", "vf_loss", "entropy", "mean_kl_loss", "qf_loss", "qf_twin_loss", "alpha_value")
 _LEFT_OUT = ("curr_log_alpha", "curr_kl_coeffs_per_module")

@@ -11,7 +11,7 @@ from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 from victims.rllib.base import Family, Linears, linears
 from victims.rllib.kernels.adam import Adam
 from victims.rllib.kernels.mlp import Mlp
-from victims.rllib.options import scheduled
+from victims.rllib.settings.options import scheduled
 from victims.rllib.stock.algorithm import Stock
 from victims.rllib.tuned.algorithm import TunedOffPolicy
 from victims.rllib.tuned.experience import Batch

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
-from victims.rllib.world import Observer
+from victims.rllib.task_spec import Observer
 
 
 class Batch(NamedTuple):

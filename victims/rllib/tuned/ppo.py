@@ -17,7 +17,7 @@ from victims.rllib.base import Family, Linears, linears
 from victims.rllib.kernels import ppo as compiled
 from victims.rllib.kernels.adam import Adam
 from victims.rllib.kernels.mlp import Mlp
-from victims.rllib.options import scheduled
+from victims.rllib.settings.options import scheduled
 from victims.rllib.stock.algorithm import Stock
 from victims.rllib.tuned.algorithm import Tuned
 from victims.rllib.tuned.experience import Batch

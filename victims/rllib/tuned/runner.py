@@ -10,7 +10,7 @@ from ray.rllib.env import INPUT_ENV_SPACES
 from ray.rllib.env.env_runner import EnvRunner
 
 from victims.rllib.base import Candid
-from victims.rllib.world import Observer, World
+from victims.rllib.task_spec import Observer, World
 
 Explorer = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 """A picklable policy with its exploration noise, from network inputs to choices."""

@@ -20,7 +20,7 @@ from ray.rllib.utils.numpy import MAX_LOG_NN_OUTPUT, MIN_LOG_NN_OUTPUT
 from victims.rllib.base import Family, Linears, linears
 from victims.rllib.kernels.adam import Adam
 from victims.rllib.kernels.mlp import Mlp
-from victims.rllib.options import scheduled
+from victims.rllib.settings.options import scheduled
 from victims.rllib.stock.algorithm import Stock
 from victims.rllib.tuned.algorithm import TunedOffPolicy
 from victims.rllib.tuned.experience import Batch

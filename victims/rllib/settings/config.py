@@ -12,11 +12,11 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from envs.errors import InputError
 from envs.mlp import ACTIVATIONS
 from victims.rllib.base import Family
-from victims.rllib.options import Group, Table
-from victims.rllib.refusals import checked
+from victims.rllib.settings.options import Group, Table
+from victims.rllib.settings.refusals import checked
 from victims.rllib.stock.algorithm import RecordingEnv, StockEnvRunner
+from victims.rllib.task_spec import World
 from victims.rllib.tuned.runner import FlatEnvRunner
-from victims.rllib.world import World
 
 _SET_BY_METHOD = {
     "model_config": "rl_module",

@@ -13,7 +13,7 @@ from ray.rllib.models.utils import get_activation_fn
 from envs.errors import InputError, unknown
 from envs.mlp import ACTIVATIONS
 from envs.options import Count
-from victims.rllib.options import validated
+from victims.rllib.settings.options import validated
 
 REFUSED = {
     "the run's env and seed settle it": "env env_config observation_space action_space seed",

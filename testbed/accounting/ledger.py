@@ -12,7 +12,7 @@ from attackers.base import Attacker
 from envs.errors import RunError
 from envs.steps import Quote, Steps
 from envs.task import Task
-from testbed.runs.accounts import WIDTH, Accounts, book
+from testbed.accounting.accounts import WIDTH, Accounts, book
 from testbed.settings.config import Budget
 
 

@@ -1,0 +1,1 @@
+"""From a victim's options to an RLlib config."""
