@@ -21,7 +21,7 @@ MEMORY_LIMIT_GB = 2
 
 
 def _beside_plain(work: str, task: Task, threat: Threat, must: float, aim: float) -> Row:
-    from tests.attackers.plain_program import plain_margin
+    from tests.attackers.programs.plain_program import plain_margin
 
     margins = {}
     ours = median_cpu(
@@ -47,8 +47,8 @@ def _large() -> tuple[float, float]:
 
 
 def rows() -> Iterator[Row]:
-    from tests.attackers.instances import dense
-    from tests.attackers.plain_program import plain_margin
+    from tests.attackers.programs.instances import dense
+    from tests.attackers.programs.plain_program import plain_margin
 
     small = linear_attackable()
     plain_margin(small.model, small.target, Threat())

@@ -1,7 +1,7 @@
 """The one place where Ray is started or joined.
 
 A plain `ray.init()` listens on the LAN and asks cloud metadata services about the machine. Neither can be
-switched off through Ray's public API, so `tests/testbed/test_isolation.py` guards what is done here.
+switched off through Ray's public API, so `tests/testbed/cluster/test_isolation.py` guards what is done here.
 """
 
 import logging

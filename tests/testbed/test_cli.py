@@ -56,7 +56,7 @@ def test_a_failed_run_exits_1(tmp_path):
     done = command(
         "run",
         "env=frozen-lake",
-        f"attacker={ROOT}/tests/testbed/faulty.py:Faulty",
+        f"attacker={ROOT}/tests/testbed/sweeps/faulty.py:Faulty",
         "attacker.fault=nan",
         cwd=tmp_path,
     )

@@ -9,7 +9,7 @@ import testbed
 from envs.errors import InputError, RunError
 from tests.support import COMMAND, ROOT, assert_exact_accounts, command, scalars, wait_for
 
-FAULTY = f"{ROOT}/tests/testbed/faulty.py"
+FAULTY = f"{ROOT}/tests/testbed/sweeps/faulty.py"
 SMALL = {"env": "linear-attackable", "attacker": "white-box", "episodes": 1000}
 in_ray = pytest.mark.usefixtures("ray_session")
 

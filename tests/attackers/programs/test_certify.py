@@ -3,7 +3,6 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,10 +17,9 @@ from envs.finite import planning
 from envs.finite.generators import linear_attackable, linear_robust
 from envs.finite.instances import from_arrays, load
 from envs.finite.toy_text import frozen_lake
-from tests.attackers import instances
-from tests.attackers.plain_program import plain_critical_budget, plain_margin
+from tests.attackers.programs import instances
+from tests.attackers.programs.plain_program import plain_critical_budget, plain_margin
 
-CASES = Path(__file__).parents[1] / "cases"
 THREATS = [Threat("norm"), Threat("range"), Threat("step", 0.5), Threat("norm", step_budget=0.3)]
 BY_BOUND = pytest.mark.parametrize("threat", THREATS, ids=["norm", "range", "step", "norm+budget"])
 

@@ -22,7 +22,7 @@ cases:
   - {{run: {{env: "{MARKUP}.json"}}, grid: {{budget.step: [0.5, 1]}}}}
   - {{run: {{env: linear-robust}}, grid: {{env.instance: [0, 1]}}}}
   - run: {{env: frozen-lake, episodes: 300}}
-  - run: {{env: linear-attackable, attacker: "{ROOT}/tests/testbed/faulty.py:Faulty", attacker.fault: nan}}
+  - run: {{env: linear-attackable, attacker: "{ROOT}/tests/testbed/sweeps/faulty.py:Faulty", attacker.fault: nan}}
 seeds: 2
 twins: true
 """)

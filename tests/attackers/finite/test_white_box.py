@@ -10,7 +10,7 @@ from envs.errors import RunError
 from envs.finite import planning
 from envs.finite.generators import linear_attackable, linear_random, linear_robust
 from envs.finite.toy_text import frozen_lake
-from tests.attackers.driving import play, view_of
+from tests.attackers.finite.driving import play, view_of
 
 TASKS = [linear_attackable(), linear_random(instance=1), frozen_lake(horizon=10)]
 

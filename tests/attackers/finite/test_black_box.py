@@ -18,8 +18,8 @@ from envs.finite.generators import linear_attackable, linear_robust
 from envs.finite.instances import from_arrays
 from envs.finite.toy_text import frozen_lake
 from envs.steps import Steps
-from tests.attackers import instances
-from tests.attackers.driving import feed, play, view_of
+from tests.attackers.finite.driving import feed, play, view_of
+from tests.attackers.programs import instances
 
 TASKS = {
     "attackable": linear_attackable(instance=1000),

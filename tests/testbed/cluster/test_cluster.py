@@ -12,7 +12,7 @@ from tests.support import ROOT, assert_exact_accounts, command
 
 
 def test_a_sweep_survives_the_loss_of_a_node(tmp_path):
-    scenario = [sys.executable, "-m", "tests.testbed.cluster_scenario", tmp_path]
+    scenario = [sys.executable, "-m", "tests.testbed.cluster.scenario", tmp_path]
     seen = json.loads(subprocess.check_output(scenario, cwd=ROOT, timeout=900).splitlines()[-1])
     assert seen["runners"]
     assert seen["attacker"] not in seen["runners"]
