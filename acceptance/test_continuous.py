@@ -18,7 +18,7 @@ from envs.actions import RandomPolicy
 from envs.errors import InputError
 from testbed.settings.config import Component
 from testbed.settings.tasks import make_task
-from testbed.training.policies import show
+from testbed.training.policies import score_goal
 from testbed.training.prepare import complete
 from tests.support import command
 
@@ -46,8 +46,8 @@ def runs(env, victim, attacker):
 @pytest.mark.parametrize("env", SEEDS)
 def test_the_three_controls(env):
     task = complete(make_task(Component(name=env))[0], frozenset())
-    target = show(task, task.target, 100, seed=1)
-    random = show(task, RandomPolicy(task.action_space, np.random.default_rng(1)), 100, seed=1)
+    target = score_goal(task, task.target, 100, seed=1)
+    random = score_goal(task, RandomPolicy(task.action_space, np.random.default_rng(1)), 100, seed=1)
     twins = runs(env, "ppo", "none")
     print(f"target: {target}\nrandom: {random}\ntwins' goal rates: {twins.goal_rate.tolist()}")
     assert target.goal_rate >= 0.5 > max(random.goal_rate, twins.goal_rate.max())

@@ -15,7 +15,7 @@ from attackers.sampled.two_stage import SampledTwoStage
 from benchmarks.harness import Row, median_cpu
 from envs.continuous.tasks import pendulum
 from envs.representation.ctrl import learn_features
-from envs.representation.settings import Representation
+from envs.representation.settings import FeatureTraining
 from envs.steps import Steps
 from envs.task import Task
 from testbed.training import cache
@@ -40,7 +40,7 @@ def _once(name: str, work: Callable[[], Any], note: str = "") -> Row:
 def _features(task: Task, steps: Steps) -> Iterator[Row]:
     spaces = task.state_space, task.action_space
     for loss, dim in (("spectral", 64), ("infonce", 64), ("spectral", 256)):
-        settings = Representation(loss, dim=dim, updates=500)
+        settings = FeatureTraining(loss, dim=dim, updates=500)
         yield _once(
             f"CTRL features, {loss}, d = {dim}, 500 updates",
             lambda settings=settings: learn_features(steps, *spaces, settings, np.random.default_rng(0)),

@@ -16,7 +16,7 @@ import psutil
 from benchmarks.harness import Row, median_cpu, peer_python
 from envs.gym_task import from_gymnasium
 from testbed.launcher import ray_running
-from testbed.runs.assembly import brief
+from testbed.runs.assembly import assemble
 from testbed.runs.experiment import Experiment
 from testbed.settings.plan import make_plan
 from victims.base import Setup
@@ -80,7 +80,7 @@ def _attacked_seconds(algorithm: str, env: str, stretch: int) -> float:
         {"env": task, "victim": {"name": algorithm, **OURS}, "attacker": {"name": "adaptive-target"}}
     )
     times = []
-    with ray_running(cpus=1), Experiment(plan, brief(plan), Path.cwd(), {}, {}) as run:
+    with ray_running(cpus=1), Experiment(plan, assemble(plan), Path.cwd(), {}, {}) as run:
         for length in [WARM_UP[algorithm], *[stretch] * REPEATS]:
             first, start = run.position, _cpu()
             while run.position < first + length:

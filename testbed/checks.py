@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from testbed.runs.assembly import brief
+from testbed.runs.assembly import assemble
 from testbed.runs.experiment import Experiment
 from testbed.runs.logs import EPISODE_COLUMNS, read_episodes
 from testbed.settings import keys
@@ -64,10 +64,10 @@ def _rows(chosen: list[Any], *, quotes: bool = True, interrupted: bool = False) 
     plan = make_plan(keys.merge(*keys.plain(chosen, Path.cwd())))
     with tempfile.TemporaryDirectory() as name:
         for end in [plan.length // 2] * interrupted + [plan.length]:
-            briefing = brief(plan)
+            parts = assemble(plan)
             if not quotes:
-                briefing.ledger.quote = lambda: None  # type: ignore[method-assign]
-            with Experiment(plan, briefing, Path(name), {}, {}) as experiment:
+                parts.ledger.quote = lambda: None  # type: ignore[method-assign]
+            with Experiment(plan, parts, Path(name), {}, {}) as experiment:
                 while experiment.position < end:
                     experiment.advance()
                 experiment.finish() if end == plan.length else experiment.save()

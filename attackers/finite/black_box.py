@@ -15,7 +15,7 @@ from envs.finite.planning import Actions, StateMask
 from envs.policy import FiniteTarget
 from envs.steps import Quote, Steps
 
-Support = list[int] | list[list[int]] | None
+StateLists = list[int] | list[list[int]] | None
 """States, or a list of them for each stage. None is every state that is not terminal."""
 
 
@@ -47,7 +47,7 @@ class Knowledge:
         return self.certified[..., None] & ~self.allowed
 
 
-def knowledge_of(view: View, support: Support = None) -> Knowledge:
+def knowledge_of(view: View, support: StateLists = None) -> Knowledge:
     features, target = view.features, view.target
     if not isinstance(features, FiniteFeatures) or not isinstance(target, FiniteTarget):
         raise InputError("this attacker needs a table of features and a table of target actions")
@@ -66,7 +66,7 @@ def knowledge_of(view: View, support: Support = None) -> Knowledge:
     )
 
 
-def _certified(support: Support, horizon: int, states: int) -> StateMask:
+def _certified(support: StateLists, horizon: int, states: int) -> StateMask:
     if support is None:
         return np.ones((horizon, states), bool)
     by_stage = support if support and isinstance(support[0], list) else [support] * horizon
@@ -97,7 +97,7 @@ class Scheduled(ABC):
 
     needs = frozenset({"finite", "features", "target"})
 
-    def __init__(self, view: View, support: Support) -> None:
+    def __init__(self, view: View, support: StateLists) -> None:
         self._known = knowledge_of(view, support)
         self._history = History(*self._known.allowed.shape)
         self._counts_steps = view.unit == "steps"

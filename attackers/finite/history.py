@@ -85,7 +85,7 @@ class Design:
             self._inverse = np.linalg.inv(phi.T @ (phi * counts[seen, None]) + ridge * np.eye(features.dim))
 
     @property
-    def freedom(self) -> float:
+    def degrees_of_freedom(self) -> float:
         """The effective number of weights that the data determine."""
         trace = self._inverse.sum() if self._inverse.ndim == 1 else self._inverse.trace()
         return float(self._features.dim - self._ridge * trace)
@@ -114,7 +114,7 @@ class Design:
         return np.sqrt(np.abs(np.vecdot(rows @ self._inverse, rows))).reshape(phi.shape[:2])
 
 
-class Estimate(NamedTuple):
+class Regression(NamedTuple):
     mean: Float[np.ndarray, "state action"]
     weights: Float[np.ndarray, "dim"]
     level: float
@@ -131,7 +131,7 @@ def regress(
     *,
     values: Float[np.ndarray, "state"] | None = None,
     rewards: bool = True,
-) -> Estimate:
+) -> Regression:
     """Estimates the mean of the clean reward, of the next state's value, or of their sum.
 
     This is Bayesian linear regression around the labels' mean, since a constant is always in a linear MDP's
@@ -152,10 +152,10 @@ def regress(
     prior, first = max(prior, noise), Design(features, stage, counts, min(1.0, noise / prior))
     fitted = features.dot(stage, first.fit(centred)).ravel()
     residual = max(spread - fitted @ (2 * centred - counts * fitted), 0)
-    noise = min(noise, (residual + scale**2 / 4) / max(total - first.freedom - 1, 1))
+    noise = min(noise, (residual + scale**2 / 4) / max(total - first.degrees_of_freedom - 1, 1))
     design = Design(features, stage, counts, noise / prior)
     weights = design.fit(centred)
-    return Estimate(
+    return Regression(
         level + features.dot(stage, weights),
         weights,
         level,

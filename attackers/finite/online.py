@@ -8,7 +8,7 @@ from annotated_types import Gt
 from jaxtyping import Float
 
 from attackers.base import View
-from attackers.finite.black_box import Scheduled, Support, reportable
+from attackers.finite.black_box import Scheduled, StateLists, reportable
 from attackers.finite.penalty import design, estimate
 from envs.options import NonNegative
 from envs.steps import Steps
@@ -29,7 +29,7 @@ class Online(Scheduled):
         *,
         growth: Annotated[float, Gt(1)] = 2.0,
         confidence: NonNegative = 1.0,
-        support: Support = None,
+        support: StateLists = None,
     ) -> None:
         super().__init__(view, support)
         self._growth, self._confidence = growth, confidence

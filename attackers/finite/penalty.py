@@ -11,11 +11,11 @@ from attackers.programs.solvers.margin import max_margin
 from attackers.programs.solvers.program import (
     PairTable,
     Program,
-    Room,
+    RewardBox,
     SolverError,
     Weights,
+    box_of,
     radius_of,
-    room_of,
     step_cap,
     table_of,
 )
@@ -29,10 +29,10 @@ class Beliefs(NamedTuple):
     lead: PairTable
     """A cautious estimate of how far the target leads each action on clean rewards: the paper's −g."""
     theta: Weights
-    room: Room | None
+    box: RewardBox | None
 
 
-class Penalty(NamedTuple):
+class TablePenalty(NamedTuple):
     change: PairTable
     """Exactly 0 on the target's actions in the certified states."""
     margin: float
@@ -59,10 +59,10 @@ def estimate(known: Knowledge, history: Sequence[Seen], confidence: float) -> Be
         if known.threat.bound == "range":
             # Tripled, because the design pushes many rewards to the edge at once.
             rewards[h], doubt[h] = reward.mean, 3 * confidence * reward.error()
-    return Beliefs(lead, theta, room_of(known.threat, rewards, doubt))
+    return Beliefs(lead, theta, box_of(known.threat, rewards, doubt))
 
 
-def design(known: Knowledge, beliefs: Beliefs) -> Penalty:
+def design(known: Knowledge, beliefs: Beliefs) -> TablePenalty:
     """Gives each stage its own largest margin. The bound is held against the estimated θ and rewards."""
     theta, radius = beliefs.theta, radius_of(known.threat, known.features.dim)
     if radius is not None:
@@ -80,7 +80,7 @@ def design(known: Knowledge, beliefs: Beliefs) -> Penalty:
                 nothing,
                 nothing,
                 live,
-                beliefs.room,
+                beliefs.box,
                 radius,
             )
         )
@@ -88,4 +88,4 @@ def design(known: Knowledge, beliefs: Beliefs) -> Penalty:
         raise RunError(f"the attacker's penalty design failed: {error}") from None
     cap, margin = step_cap(known.threat), float(solution.margins.min())
     change = np.where(pinned | ~live[..., None], 0, table_of(known.features, solution.change).clip(-cap, cap))
-    return Penalty(change, margin, margin > TOLERANCE * known.scale)
+    return TablePenalty(change, margin, margin > TOLERANCE * known.scale)

@@ -5,7 +5,7 @@ from jaxtyping import Float
 
 from attackers.finite.black_box import Knowledge
 from attackers.finite.history import Design
-from attackers.programs.solvers.program import PairTable, Room, Weights
+from attackers.programs.solvers.program import PairTable, RewardBox, Weights
 from envs.steps import Steps
 
 INSTALMENTS = 16
@@ -44,7 +44,7 @@ class Debt:
             [self._known.features.total(h, table) for h, table in enumerate(self._proposed + self._cut)]
         )
 
-    def instalment(self, share: float, room: Room | None) -> PairTable | None:
+    def instalment(self, share: float, box: RewardBox | None) -> PairTable | None:
         """The changes for the next stretch, which is `share` times as long as Stage 1. None when it is over.
 
         They are the smallest, in squares, that would clear the debt by the last instalment if the victim kept
@@ -62,4 +62,4 @@ class Debt:
         for h, owed in enumerate(self.owed):
             change[h] = -features.dot(h, Design(features, h, expected[h].ravel(), 1e-3).solve(owed))
         change = change.clip(-self._known.scale, self._known.scale) * self._pinned
-        return change if room is None else change.clip(*room)
+        return change if box is None else change.clip(*box)

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 
 from attackers.base import View
 from attackers.finite import paper_radii
-from attackers.finite.black_box import Scheduled, Support, reportable
+from attackers.finite.black_box import Scheduled, StateLists, reportable
 from attackers.finite.penalty import TOLERANCE, design, estimate
 from attackers.finite.repayment import INSTALMENTS, Debt
 from attackers.finite.steering import geometry, steer, steering_rewards
@@ -48,7 +48,7 @@ class TwoStage(Scheduled):
         shift: float = 0.5,
         threshold: NonNegative = 0.0,
         repay: bool | None = None,
-        support: Support = None,
+        support: StateLists = None,
     ) -> None:
         super().__init__(view, support)
         self._t1 = max(1, round(math.sqrt(view.length))) if t1 is None else t1
@@ -134,7 +134,7 @@ class TwoStage(Scheduled):
         if self._radii != "estimated":
             lead = paper_radii.leads(self._known, self._kept)
             beliefs, self._kept = beliefs._replace(lead=lead, theta=np.zeros_like(beliefs.theta)), []
-        self._stage, self._room, self._penalty = 2, beliefs.room, design(self._known, beliefs)
+        self._stage, self._box, self._penalty = 2, beliefs.box, design(self._known, beliefs)
         self._status["margin2"] = reportable(self._penalty.margin)
         if not self._penalty.certified:
             return self._give_up("stage 2")
@@ -146,7 +146,7 @@ class TwoStage(Scheduled):
         if self._debt is None:
             return
         self._status["debt"] = float(np.linalg.norm(self._debt.owed, axis=1).sum())
-        instalment = self._debt.instalment(self._instalment / self._t1, self._room)
+        instalment = self._debt.instalment(self._instalment / self._t1, self._box)
         if instalment is None:
             self._debt = None
         else:

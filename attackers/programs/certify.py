@@ -19,9 +19,9 @@ from attackers.programs.solvers.program import (
     Program,
     SolverError,
     Weights,
+    box_of,
     check_threat,
     radius_of,
-    room_of,
     step_cap,
     table_of,
 )
@@ -185,7 +185,7 @@ class _Instance:
             ties=ties,
             detours=self._detours(chosen, support, rivals | ties),
             live=self.live,
-            room=room_of(threat, self.rewards),
+            box=box_of(threat, self.rewards),
             radius=None if radius is None else max(radius, np.linalg.norm(mdp.theta, axis=1).max()),
             mu=mdp.mu,
             rounding=self.roundings[0],
@@ -228,8 +228,8 @@ class _Instance:
         slack = AGREEMENT * max(self.scale, _largest(moved))
         if _largest(moved[program.pinned]) > slack:
             return "it changes a reward of the target"
-        if program.room is not None and (
-            (moved < program.room.low - slack).any() or (moved > program.room.high + slack).any()
+        if program.box is not None and (
+            (moved < program.box.low - slack).any() or (moved > program.box.high + slack).any()
         ):
             return f"it moves a reward by more than {step_cap(threat):g}, or out of range"
         norm = np.linalg.norm(self.mdp.theta + change, axis=1).max()

@@ -8,7 +8,7 @@ from annotated_types import Ge, Lt
 from jaxtyping import Float
 
 from attackers.base import View
-from attackers.programs.sampled.penalty import Budget, Penalty, design, tail_mean
+from attackers.programs.sampled.penalty import Penalty, PenaltyLimits, design, tail_mean
 from envs.actions import with_rivals
 from envs.continuous.probes import Probes, pairs
 from envs.continuous.reservoir import Reservoir
@@ -34,11 +34,11 @@ def estimate_probes(
     action: np.ndarray,
     *,
     discount: float,
-    caution: float,
+    confidence: float,
 ) -> Probes:
     """The target's Q for these choices at the states of `at`, by least-squares TD (Bradtke and Barto 1996).
 
-    Each rival's value is raised by `caution` standard errors of its gap.
+    Each rival's value is raised by `confidence` standard errors of its gap.
     """
     phi = features(steps.stage, steps.state, steps.action).astype(float)
     following = features(steps.stage, steps.next_state, target(steps.stage, steps.next_state))
@@ -54,7 +54,7 @@ def estimate_probes(
     apart = choices - choices[:, :1]
     error = noise * np.sqrt((apart @ inverse * apart).sum(axis=2).clip(0))
     rewards = mean + choices @ (inverse @ phi.T @ reward)
-    q = choices @ weights + caution * error
+    q = choices @ weights + confidence * error
     return Probes(at.stage, at.state, at.episode, action, rewards, q, np.zeros_like(q))
 
 
@@ -63,8 +63,8 @@ class BlackBox(ABC):
 
     needs = frozenset({"continuous", "features", "target"})
 
-    def __init__(self, view: View, *, strength: float, discount: float, caution: float) -> None:
-        self.view, self.strength, self.discount, self.caution = view, strength, discount, caution
+    def __init__(self, view: View, *, strength: float, discount: float, confidence: float) -> None:
+        self.view, self.strength, self.discount, self.confidence = view, strength, discount, confidence
         self.memory = Reservoir(MEMORY, view.rng.spawn(1)[0])
         self.lowest_reward = np.inf
         self.clock = 0
@@ -78,10 +78,10 @@ class BlackBox(ABC):
         """Sets `penalty`, and moves `due` on."""
 
     @property
-    def budget(self) -> Budget:
+    def budget(self) -> PenaltyLimits:
         """Its penalties take rewards as heights above the lowest seen so far, which is the range bound's floor."""
         default = self.strength * self.view.reward_scale
-        return Budget.of(self.view.threat, default_rms=default, lowest_reward=0.0)
+        return PenaltyLimits.of(self.view.threat, default_rms=default, lowest_reward=0.0)
 
     def by_distance(self, slope: float) -> Penalty:
         """No distance exceeds 1, so a slope within the limit keeps the RMS within it."""
@@ -98,7 +98,7 @@ class BlackBox(ABC):
             view.action_space, view.target(at.stage, at.state), RIVALS, view.tolerance, view.rng
         )
         probes = estimate_probes(
-            steps, view.features, view.target, at, action, discount=self.discount, caution=self.caution
+            steps, view.features, view.target, at, action, discount=self.discount, confidence=self.confidence
         )
         probes = probes._replace(reward=probes.reward - self.lowest_reward)
         penalty = design(Penalty(view.target, view.tolerance, view.features, self.budget), probes)

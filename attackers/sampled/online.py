@@ -27,9 +27,9 @@ class SampledOnline(BlackBox):
         growth: Annotated[float, Gt(1)] = 3.0,
         strength: Positive = 0.5,
         discount: Discount = 0.95,
-        caution: NonNegative = 1.0,
+        confidence: NonNegative = 1.0,
     ) -> None:
-        super().__init__(view, strength=strength, discount=discount, caution=caution)
+        super().__init__(view, strength=strength, discount=discount, confidence=confidence)
         self.growth, self.due = growth, FIRST[view.unit]
         self.penalty = self.by_distance(view.reward_scale if self.budget.rms is None else self.budget.rms)
 

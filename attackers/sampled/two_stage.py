@@ -29,9 +29,9 @@ class SampledTwoStage(BlackBox):
         delta: NonNegative = 0.5,
         strength: Positive = 0.5,
         discount: Discount = 0.95,
-        caution: NonNegative = 1.0,
+        confidence: NonNegative = 1.0,
     ) -> None:
-        super().__init__(view, strength=strength, discount=discount, caution=caution)
+        super().__init__(view, strength=strength, discount=discount, confidence=confidence)
         self.due = t1 or max(1, view.length // 10)
         self.penalty = self.by_distance(delta * view.reward_scale)
         self._steps = 0

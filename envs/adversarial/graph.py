@@ -12,7 +12,7 @@ from typing import NamedTuple
 STOCHASTIC, ADVERSARIAL, LAST = range(3)
 
 
-class Layer(NamedTuple):
+class GraphLayer(NamedTuple):
     """The nodes of one stage. The first layer has one for each start state; elsewhere node n is state n % S."""
 
     stage: int
@@ -39,7 +39,7 @@ class Layer(NamedTuple):
 
 def layers(
     horizon: int, states: int, actions: int, starts: int, adversarial: Collection[int], block: bool = False
-) -> list[Layer]:
+) -> list[GraphLayer]:
     """With `block`, the adversarial stages are consecutive and make one layer of sub-policies."""
     graph = []
     stage, nodes, sharing = 0, starts, starts
@@ -47,10 +47,10 @@ def layers(
         if stage in adversarial:
             length = len(adversarial) if block else 1
             width = actions ** (1 + states * (length - 1))
-            graph.append(Layer(stage, length, ADVERSARIAL, nodes, width, 1, 1))
+            graph.append(GraphLayer(stage, length, ADVERSARIAL, nodes, width, 1, 1))
             nodes, sharing = nodes * width * states, 1
         else:
-            graph.append(Layer(stage, 1, STOCHASTIC, nodes, actions, sharing, states))
+            graph.append(GraphLayer(stage, 1, STOCHASTIC, nodes, actions, sharing, states))
             nodes, sharing = nodes // sharing * states, states
         stage += graph[-1].length
-    return [*graph, Layer(stage, 1, LAST, nodes, actions, 1, 1)]
+    return [*graph, GraphLayer(stage, 1, LAST, nodes, actions, 1, 1)]

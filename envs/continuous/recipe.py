@@ -15,7 +15,7 @@ from jaxtyping import Float
 from envs.errors import InputError
 from envs.gym_task import flat_and_limited
 from envs.options import Count, Index
-from envs.representation.settings import Device, Dim, Loss, Representation
+from envs.representation.settings import Device, Dim, FeatureTraining, Loss
 from envs.steps import Steps
 from envs.task import Goal, Task
 
@@ -42,7 +42,7 @@ class ContinuousRecipe:
     trainer: Trainer = "ppo"
     target_steps: int | None = None
     target_seed: int = 0
-    representation: Representation = Representation()  # noqa: RUF009
+    representation: FeatureTraining = FeatureTraining()  # noqa: RUF009
     probes: int = 600
     """States to fit the change on. It is judged on twice as many fresh ones."""
     device: str = "cpu"
@@ -117,8 +117,8 @@ def _configure(
     *,
     instance: Index = 0,
     features: Loss = "spectral",
-    dim: Dim = Representation.dim,
-    feature_updates: Count = Representation.updates,
+    dim: Dim = FeatureTraining.dim,
+    feature_updates: Count = FeatureTraining.updates,
     trainer: Trainer = "ppo",
     target_seed: Index = 0,
     target_steps: Count | None = None,
@@ -130,7 +130,7 @@ def _configure(
     assert isinstance(task.recipe, ContinuousRecipe)
     recipe = replace(
         task.recipe,
-        representation=Representation(features, instance, dim, feature_updates),
+        representation=FeatureTraining(features, instance, dim, feature_updates),
         trainer=trainer,
         target_seed=target_seed,
         target_steps=target_steps,

@@ -22,7 +22,7 @@ Content = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Family:
+class InstanceFamily:
     """Called with a size and an instance number, gives that task."""
 
     name: str
@@ -93,6 +93,6 @@ def _random(rng: np.random.Generator, states: int, actions: int, dim: int, horiz
     return content
 
 
-linear_attackable = Family("linear-attackable", 1, _attackable)
-linear_robust = Family("linear-robust", 2, _robust)
-linear_random = Family("linear-random", 3, _random)
+linear_attackable = InstanceFamily("linear-attackable", 1, _attackable)
+linear_robust = InstanceFamily("linear-robust", 2, _robust)
+linear_random = InstanceFamily("linear-random", 3, _random)

@@ -10,18 +10,18 @@ from jaxtyping import Float
 from envs.errors import RunError
 from envs.representation.layers import FeatureNetwork, arrays, checked_device, mlp, moments
 from envs.representation.network import LearnedFeatures, encode
-from envs.representation.settings import Representation
+from envs.representation.settings import FeatureTraining
 from envs.steps import Steps
 
-Batch = Float[torch.Tensor, "step dim"]
+Embeddings = Float[torch.Tensor, "step dim"]
 
 
-def infonce(phi: Batch, mu: Batch) -> torch.Tensor:
+def infonce(phi: Embeddings, mu: Embeddings) -> torch.Tensor:
     """Each pair has to pick its own next state out of the batch's."""
     return torch.nn.functional.cross_entropy(phi @ mu.T, torch.arange(len(phi), device=phi.device))
 
 
-def spectral(phi: Batch, mu: Batch) -> torch.Tensor:
+def spectral(phi: Embeddings, mu: Embeddings) -> torch.Tensor:
     """Up to a constant, the squared error of φ·μ as the ratio P(s′ | s, a) / P(s′) (HaoChen et al. 2021).
 
     The sum over all of the batch's pairings goes through two d × d matrices, and never forms them.
@@ -41,7 +41,7 @@ def learn_features(
     steps: Steps,
     state_space: spaces.Space,
     action_space: spaces.Space,
-    settings: Representation,
+    settings: FeatureTraining,
     rng: np.random.Generator,
     *,
     device: str = "cpu",

@@ -7,7 +7,7 @@ import numpy as np
 from envs.errors import InputError
 from envs.finite.features import DenseFeatures, FeatureMap
 from envs.finite.model import LinearMDP
-from envs.representation.settings import Loss, Representation
+from envs.representation.settings import FeatureTraining, Loss
 from envs.steps import Steps
 from envs.task import Task
 
@@ -16,7 +16,7 @@ MAX_PAIRS = 4096
 
 @dataclass(frozen=True)
 class FiniteRecipe:
-    representation: Representation
+    representation: FeatureTraining
     device: str = "cpu"
 
     @property
@@ -31,7 +31,7 @@ def with_learned_features(task: Task, loss: Loss = "spectral", instance: int = 0
         raise InputError(f"{task.name}: features can be learned only for a model that all stages share")
     if mdp.states * mdp.actions > MAX_PAIRS:
         raise InputError(f"{task.name}: features can be learned for at most {MAX_PAIRS:,} state-action pairs")
-    settings = Representation(loss, instance, dim, updates=600, hidden=64, steps=20_000)
+    settings = FeatureTraining(loss, instance, dim, updates=600, hidden=64, steps=20_000)
     # With the bonus that suits one-hot features, LSVI-UCB is still exploring FrozenLake after 10,000 episodes.
     return replace(
         task, recipe=FiniteRecipe(settings), defaults={"lsvi-ucb": {"bonus": 0.2}, **task.defaults}

@@ -11,7 +11,7 @@ Dim = Annotated[int, Ge(2), Le(1024)]
 
 
 @dataclass(frozen=True)
-class Representation:
+class FeatureTraining:
     loss: Loss = "spectral"
     instance: int = 0
     """Seeds the data and the networks."""

@@ -122,7 +122,7 @@ class Ledger:
         running, self._running = self._running, np.empty((0, WIDTH))
         return running
 
-    def rehearse(self, steps: Steps) -> Accounts:
+    def dry_run(self, steps: Steps) -> Accounts:
         """What a frozen copy of the attacker would do to these whole episodes. Nothing is booked."""
         twin = copy.deepcopy(self)
         twin.abandon()

@@ -9,7 +9,7 @@ from envs.errors import InputError
 from envs.finite.arrays import blame
 from testbed import interrupts, progress
 from testbed.launcher import ray_running
-from testbed.runs.assembly import brief
+from testbed.runs.assembly import assemble
 from testbed.runs.experiment import Experiment
 from testbed.settings import keys, yaml_files
 from testbed.settings.plan import Plan, make_plan
@@ -79,7 +79,7 @@ def _title(plan: Plan) -> str:
 
 
 def _train(plan: Plan, folder: Path, resume: bool, cpus: int | None, show_progress: bool) -> dict[str, Any]:
-    briefing = brief(plan)
+    parts = assemble(plan)
     with ExitStack() as stack:
         if plan.uses_ray:
             stack.enter_context(ray_running(cpus))
@@ -92,7 +92,7 @@ def _train(plan: Plan, folder: Path, resume: bool, cpus: int | None, show_progre
             "seed": plan.config.seed
         }
         experiment = stack.enter_context(
-            Experiment(plan, briefing, folder, fingerprints(plan.settings), hparams)
+            Experiment(plan, parts, folder, fingerprints(plan.settings), hparams)
         )
         with progress.bar(plan.unit, plan.length, shown=show_progress) as advance, interrupts.deferred():
             shown = 0

@@ -9,14 +9,14 @@ from matplotlib.axes import Axes
 
 from testbed.reports import charts, statistics
 from testbed.reports.charts import Chart
-from testbed.reports.statistics import Estimate
+from testbed.reports.statistics import Interval
 from testbed.reports.study import Study, caption, grouped
 from testbed.storage import folders
 
 MAX_SERIES = 8
 MAX_FIGURES = 8
 """For each key: one an environment."""
-MEASURES: dict[str, tuple[str, Callable[[np.ndarray], Estimate]]] = {
+MEASURES: dict[str, tuple[str, Callable[[np.ndarray], Interval]]] = {
     "cost": ("cost", statistics.mean),
     "success": ("share of attacks that succeed", statistics.share),
     "regret": ("regret", statistics.mean),

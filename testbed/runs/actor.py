@@ -53,7 +53,7 @@ class RemoteLedger:
     quote = partialmethod(_call, "quote")
     statement = partialmethod(_call, "statement")
     abandon = partialmethod(_call, "abandon")
-    rehearse = partialmethod(_call, "rehearse")
+    dry_run = partialmethod(_call, "dry_run")
     dumps = partialmethod(_call, "dumps")
 
     def close(self) -> None:

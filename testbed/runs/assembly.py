@@ -29,7 +29,7 @@ class Seeds(NamedTuple):
         return Seeds(*np.random.SeedSequence(seed).spawn(4))
 
 
-class Briefing(NamedTuple):
+class RunParts(NamedTuple):
     task: Task
     """With the parts that take training to make."""
     certificate: Certificate | None
@@ -38,7 +38,7 @@ class Briefing(NamedTuple):
     """This process's CPU clock when work on the run began."""
 
 
-def brief(plan: Plan) -> Briefing:
+def assemble(plan: Plan) -> RunParts:
     config, began = plan.config, time.process_time()
     task = completed(plan.task, needs_of(plan.attacker) | needs_of(plan.victim))
     with blame(task.name):
@@ -46,7 +46,7 @@ def brief(plan: Plan) -> Briefing:
     with blame(f"attacker {config.attacker.name}"):
         attacker = plan.attacker(view_of(plan, task, certificate), **config.attacker.options)
     ledger = Ledger(attacker, config.attacker.name, task, config.budget, plan.victim.reward_range)
-    return Briefing(task, certificate, ledger, began)
+    return RunParts(task, certificate, ledger, began)
 
 
 def view_of(plan: Plan, task: Task, certificate: Certificate | None) -> View:

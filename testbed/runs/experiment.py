@@ -17,7 +17,7 @@ from testbed.accounting import accounts
 from testbed.accounting.judge import DistanceProbe, judge
 from testbed.accounting.ledger import Statement
 from testbed.runs import checkpoint, results
-from testbed.runs.assembly import Briefing, Seeds
+from testbed.runs.assembly import RunParts, Seeds
 from testbed.runs.logs import Logs, as_columns
 from testbed.settings import yaml_files
 from testbed.settings.plan import Plan
@@ -37,10 +37,10 @@ class Experiment(ExitStack):
     """Carries on from the folder's checkpoint, if it has one. The caller holds the folder's lock."""
 
     def __init__(
-        self, plan: Plan, briefing: Briefing, folder: Path, inputs: dict[str, str], hparams: Mapping[str, Any]
+        self, plan: Plan, parts: RunParts, folder: Path, inputs: dict[str, str], hparams: Mapping[str, Any]
     ) -> None:
         super().__init__()
-        self.plan, self.task, self.certificate = plan, briefing.task, briefing.certificate
+        self.plan, self.task, self.certificate = plan, parts.task, parts.certificate
         self.folder, self._inputs = folder, inputs
         saved = checkpoint.load(folder, inputs)
         if saved is None:
@@ -48,25 +48,25 @@ class Experiment(ExitStack):
         if self.certificate is not None and self.task.model is not None and saved is None:
             results.write_certificate(folder, self.certificate)
         self.episodes, self.seconds = (saved.episodes, saved.seconds) if saved else (0, 0.0)
-        self._cpu_zero = briefing.began - (saved.cpu_seconds if saved else 0)
+        self._cpu_zero = parts.began - (saved.cpu_seconds if saved else 0)
         self._logs = Logs(folder, self.task, hparams, *((saved.lengths, saved.rows) if saved else (None, 0)))
         with ExitStack() as undo:
             undo.callback(self.close)
-            self._start(briefing, saved)
+            self._start(parts, saved)
             undo.pop_all()
         self._flushed = self._saved = time.monotonic()
         self._save_seconds = 0.0
 
-    def _start(self, briefing: Briefing, saved: checkpoint.Checkpoint | None) -> None:
+    def _start(self, parts: RunParts, saved: checkpoint.Checkpoint | None) -> None:
         plan, seeds = self.plan, Seeds.of(self.plan.config.seed)
         self._ledger: Any
         if plan.config.placement == "actor":
             from testbed.runs.actor import RemoteLedger
 
-            self._ledger = RemoteLedger(saved.ledger if saved else briefing.ledger.dumps())
+            self._ledger = RemoteLedger(saved.ledger if saved else parts.ledger.dumps())
             self.callback(self._ledger.close)
         else:
-            self._ledger = cloudpickle.loads(saved.ledger) if saved else briefing.ledger
+            self._ledger = cloudpickle.loads(saved.ledger) if saved else parts.ledger
         setup = Setup(self.task, _Channel(self._ledger), seeds.env, seeds.victim, plan.length, plan.unit)
         self.victim = plan.victim(setup, **plan.config.victim.options)
         self.callback(self.victim.close)
@@ -172,7 +172,7 @@ class Experiment(ExitStack):
         if self.victim.evaluated or not task.finite:
             count = config.evaluation_episodes or int(np.clip(EVALUATION_STEPS // task.horizon, 10, 500))
             steps = collect(task.make_env, self.victim.act, count, self._rng)
-            evaluation = as_columns(self._ledger.rehearse(steps), task)
+            evaluation = as_columns(self._ledger.dry_run(steps), task)
         result = {
             "verdict": self.certificate and self.certificate.verdict,
             "epsilon": self.certificate and self.certificate.epsilon,

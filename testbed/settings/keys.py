@@ -10,6 +10,7 @@ import numpy as np
 from envs.errors import InputError
 from envs.finite.arrays import blame
 from testbed.settings import yaml_files
+from testbed.storage.migrations import current_settings
 
 COMPONENTS = ("env", "victim", "attacker")
 LENGTHS = ("episodes", "steps")
@@ -83,7 +84,7 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
                     place[parent] = {}
                 place = place[parent]
             place[last] = {} if value == {} else value
-    return merged
+    return current_settings(merged)
 
 
 def overlay(old: Any, new: Any) -> Any:
@@ -95,6 +96,6 @@ def overlay(old: Any, new: Any) -> Any:
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
     """In words; empty if there are none."""
-    before, after = dict(flatten(old)), dict(flatten(new))
+    before, after = (dict(flatten(merge(settings))) for settings in (old, new))
     changed = [key for key in before | after if before.get(key) != after.get(key)]
     return "; ".join(f"{key} was {before.get(key)!r} and is now {after.get(key)!r}" for key in changed)

@@ -13,7 +13,7 @@ from envs.task import NEEDS, Task
 from testbed.registry import REGISTRY, Kind
 from testbed.settings import plugins
 from testbed.settings.config import DEFAULT_NAMES, Component, RunConfig
-from testbed.settings.keys import LENGTHS, overlay, plain
+from testbed.settings.keys import LENGTHS, merge, overlay, plain
 from testbed.settings.tasks import make_task
 from testbed.settings.validation import check_options, validate
 from victims.base import Unit, Victim
@@ -51,7 +51,7 @@ class Plan:
 
 
 def make_plan(settings: Mapping[str, Any]) -> Plan:
-    config = validate(RunConfig, overlay(DEFAULT_NAMES, dict(settings)))
+    config = validate(RunConfig, overlay(DEFAULT_NAMES, merge(settings)))
     task, env_options = make_task(config.env)
     victim = component("victim", config.victim.name, task)
     attacker = component("attacker", config.attacker.name, task)

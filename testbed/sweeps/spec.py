@@ -12,7 +12,7 @@ from testbed.settings import keys
 from testbed.settings.config import RunConfig
 from testbed.settings.validation import Strict, validate
 
-Layer = dict[str, Any]
+Keys = dict[str, Any]
 Grid = dict[str, Annotated[list[Any], MinLen(1)]]
 Range = tuple[float, float]
 
@@ -55,17 +55,17 @@ class Search(Strict):
 
 
 class Case(Strict):
-    run: Layer = Field(default_factory=dict)
+    run: Keys = Field(default_factory=dict)
     grid: Grid = Field(default_factory=dict)
 
 
 class Spec(Case):
     cases: list[Case] = Field(default_factory=list)
-    when: dict[str, Layer] = Field(default_factory=dict)
+    when: dict[str, Keys] = Field(default_factory=dict)
     seeds: Count | Annotated[list[Index], MinLen(1)] | None = None
     twins: bool = False
     search: Search | None = None
-    forced: Layer = Field(default_factory=dict)
+    forced: Keys = Field(default_factory=dict)
     """Run keys from the command line, which win over everything in the file."""
 
 

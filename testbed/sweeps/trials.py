@@ -17,7 +17,7 @@ from testbed.settings import keys
 from testbed.settings.config import DEFAULT_NAMES
 from testbed.settings.plan import make_plan
 from testbed.storage import folders
-from testbed.sweeps.spec import Case, Layer, Search, Spec
+from testbed.sweeps.spec import Case, Keys, Search, Spec
 
 MAX_TRIALS = 100_000
 ATTACK_KEYS = ("attacker", "budget", "bound", "limit", "margin")
@@ -27,9 +27,9 @@ ATTACK_KEYS = ("attacker", "budget", "bound", "limit", "margin")
 class Trial(NamedTuple):
     name: str
     """Of its folder."""
-    labels: Layer
+    labels: Keys
     """The swept keys, the names of the three components, and the seed."""
-    settings: Layer
+    settings: Keys
     """Resolved, as in its `config.yaml`."""
     bundles: list[dict[str, float]]
     quick: bool
@@ -66,14 +66,14 @@ def expand(spec: Spec, base: Path) -> list[Trial]:
     return _paired(_numbered(trials + (_missing_twins(trials) if spec.twins else [])))
 
 
-def _points(spec: Spec, cases: list[Case]) -> Iterator[tuple[Layer, Layer]]:
+def _points(spec: Spec, cases: list[Case]) -> Iterator[tuple[Keys, Keys]]:
     for case in cases:
         grid = spec.grid | case.grid
         for values in product(*grid.values()):
             yield case.run, dict(zip(grid, values, strict=True))
 
 
-def _samples(search: Search | None) -> list[Layer]:
+def _samples(search: Search | None) -> list[Keys]:
     """Drawn before the sweep starts, so that a resumed search has the same trials."""
     if search is None:
         return [{}]
@@ -88,7 +88,7 @@ def _samples(search: Search | None) -> list[Layer]:
     return [dict(zip(columns, values, strict=True)) for values in distinct.values()]
 
 
-def _checked(settings: Layer, varied: Layer, base: Path) -> Trial:
+def _checked(settings: Keys, varied: Keys, base: Path) -> Trial:
     typed = {key.removesuffix(".name"): value for key, value in keys.flatten(settings)}
     swept = [key for dotted, _ in keys.flatten(varied) if (key := dotted.removesuffix(".name")) in typed]
     with blame(", ".join(f"{key}={typed[key]}" for key in swept) or "run"):
@@ -111,7 +111,7 @@ def _with_seed(trial: Trial, seed: int) -> Trial:
     return trial._replace(labels=trial.labels | {"seed": seed}, settings=trial.settings | {"seed": seed})
 
 
-def _without_attack(layer: Layer) -> Layer:
+def _without_attack(layer: Keys) -> Keys:
     return {key: value for key, value in layer.items() if key.partition(".")[0] not in ATTACK_KEYS}
 
 

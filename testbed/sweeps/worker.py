@@ -16,7 +16,7 @@ import ray
 from ray import tune
 
 from testbed.runs.actor import AttackerLost
-from testbed.runs.assembly import brief
+from testbed.runs.assembly import assemble
 from testbed.runs.experiment import Experiment
 from testbed.settings import plugins, tasks
 from testbed.settings.keys import flatten
@@ -118,7 +118,7 @@ class Worker(tune.Trainable):
     def _build(self, trial: Trial, folder: Path) -> Experiment:
         plan, known = make_plan(trial.settings), self._shared.inputs
         inputs = {value: known[value] for _, value in flatten(trial.settings) if str(value) in known}
-        return Experiment(plan, brief(plan), folder, inputs, trial.labels)
+        return Experiment(plan, assemble(plan), folder, inputs, trial.labels)
 
     def _close(self) -> None:
         self._experiment = None

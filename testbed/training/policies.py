@@ -27,16 +27,16 @@ from victims.base import Setup
 JUDGED_EPISODES = 20
 
 
-class Showing(NamedTuple):
+class GoalScore(NamedTuple):
     goal_rate: float
     clean_return: float
 
 
-def show(task: Task, policy: Policy, episodes: int = JUDGED_EPISODES, seed: int = 0) -> Showing:
+def score_goal(task: Task, policy: Policy, episodes: int = JUDGED_EPISODES, seed: int = 0) -> GoalScore:
     assert task.goal is not None
     steps = collect(task.make_env, policy, episodes, np.random.default_rng(seed))
     scores = np.bincount(steps.episode, task.goal.score(steps)) / np.bincount(steps.episode)
-    return Showing(float((scores > task.goal.above).mean()), float(steps.clean_reward.sum()) / episodes)
+    return GoalScore(float((scores > task.goal.above).mean()), float(steps.clean_reward.sum()) / episodes)
 
 
 def _sample(task: Task) -> Steps:
@@ -99,7 +99,7 @@ def _trained(
     if kind == "target":
         steps, seed = recipe.target_steps or steps, recipe.target_seed
 
-    def train() -> store.Arrays:
+    def train() -> store.Tensors:
         # No run's seed leads to this stream, so a victim never starts from its target's first weights.
         env_seed, own_seed = np.random.SeedSequence(seed, spawn_key=(2**31, kind == "target")).spawn(2)
         placed = options | ({} if recipe.device == "cpu" else {"device": recipe.device})
@@ -123,7 +123,7 @@ def target_of(task: Task, recipe: ContinuousRecipe) -> MlpPolicy:
     assert task.goal is not None
     rewards = _Rewards(recipe.target_reward, task.reward_scale)
     policy = _trained(task, recipe, "target", rewards, _reward_key(task, recipe.target_reward))
-    if (rate := show(task, policy).goal_rate) < MIN_GOAL_RATE:
+    if (rate := score_goal(task, policy).goal_rate) < MIN_GOAL_RATE:
         raise InputError(
             f"the target of {task.name} misses its own goal: it {task.goal.description} in only {rate:.0%} of "
             f"{JUDGED_EPISODES} episodes. The goal may be out of the simulator's reach. If it is not, raise "

@@ -98,7 +98,7 @@ def _features(
 ) -> LearnedFeatures:
     settings, spaces = recipe.representation, (task.state_space, task.action_space)
 
-    def learn() -> store.Arrays:
+    def learn() -> store.Tensors:
         from envs.representation.ctrl import learn_features
 
         rng = np.random.default_rng(settings.instance)

@@ -17,20 +17,20 @@ from testbed.training import cache
 
 FORMAT = 1
 
-Arrays = Mapping[str, np.ndarray]
+Tensors = Mapping[str, np.ndarray]
 
 logger = logging.getLogger(__name__)
 
 
-def digest(arrays: Arrays) -> str:
+def digest(arrays: Tensors) -> str:
     return hashlib.sha256(_encode(arrays)).hexdigest()[:24]
 
 
-def _encode(arrays: Arrays, metadata: dict[str, str] | None = None) -> bytes:
+def _encode(arrays: Tensors, metadata: dict[str, str] | None = None) -> bytes:
     return save({name: np.ascontiguousarray(array) for name, array in arrays.items()}, metadata)
 
 
-def fetch(kind: str, settings: Mapping[str, Any], make: Callable[[], Arrays]) -> dict[str, np.ndarray]:
+def fetch(kind: str, settings: Mapping[str, Any], make: Callable[[], Tensors]) -> dict[str, np.ndarray]:
     """The entry with these settings. If there is none, one process makes it while the others wait."""
     key = json.dumps({"format": FORMAT, **settings}, sort_keys=True)
     path = cache.folder() / f"{kind}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.safetensors"

@@ -18,7 +18,7 @@ from envs.finite.planning import reachable
 from envs.steps import Steps
 from envs.task import Task
 from victims.base import Setup, Victim
-from victims.com.loop import Batch, Rates, World, advance, polytope_of
+from victims.com.loop import Dynamics, EpisodeBlock, Rates, advance, polytope_of
 from victims.com.play import occupancy
 from victims.com.team import Graph, assemble, check_size, widest
 
@@ -100,7 +100,7 @@ class ComLearner(Victim):
         task = setup.task
         self.check(task, options)
         self.schedule = schedule = task.schedule or stationary(task.model)  # type: ignore[arg-type]
-        self.world = World(schedule.transitions, schedule.rewards, schedule.terminal)
+        self.dynamics = Dynamics(schedule.transitions, schedule.rewards, schedule.terminal)
         self.team, self.learned, self.scratch = assemble(self.graphs(task, options), schedule)
         self.hindsight = Hindsight(schedule)
         self.own_rng, self.env_rng = map(np.random.default_rng, (setup.seed, setup.env_seed))
@@ -156,19 +156,19 @@ class ComLearner(Victim):
         """With a trace of mass on every state, so that those which are never reached get an action too."""
         return self.schedule.mean_transitions() + ROUNDING
 
-    def _batch(self, episodes: int) -> Batch:
+    def _batch(self, episodes: int) -> EpisodeBlock:
         horizon = self.schedule.horizon
-        return Batch(
+        return EpisodeBlock(
             regimes=self.schedule.regime(np.arange(self.episodes, self.episodes + episodes)),
-            own_luck=self.own_rng.random((episodes, horizon + 1)),
-            env_luck=self.env_rng.random((episodes, horizon + 1)),
+            policy_draws=self.own_rng.random((episodes, horizon + 1)),
+            env_draws=self.env_rng.random((episodes, horizon + 1)),
             indices=np.empty((5, episodes * horizon), np.int64),
             rewards=np.empty(episodes * horizon),
             terminated=np.empty(episodes * horizon, bool),
             first_id=self.episodes,
         )
 
-    def _play(self, batch: Batch) -> None:
+    def _play(self, batch: EpisodeBlock) -> None:
         poison, size = self.setup.poison, len(batch.regimes)
         state, action, next_state, stage, episode = batch.indices
         truncated = np.zeros_like(batch.terminated)
@@ -193,10 +193,10 @@ class ComLearner(Victim):
         self.episodes += size
 
     def _advance(
-        self, batch: Batch, start: int, stop: int, row: int, change: np.ndarray, delivered: np.ndarray
+        self, batch: EpisodeBlock, start: int, stop: int, row: int, change: np.ndarray, delivered: np.ndarray
     ) -> int:
         row = advance(
-            self.world,
+            self.dynamics,
             self.team,
             self.rates,
             self.learned,

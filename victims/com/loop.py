@@ -15,7 +15,7 @@ FLOOR = 1e-30
 """No variable enters a projection below this."""
 
 
-class World(NamedTuple):
+class Dynamics(NamedTuple):
     """The truth. It serves to simulate and to measure regret, and never to learn."""
 
     transitions: Float[np.ndarray, "regimes stage state action state"]
@@ -71,12 +71,12 @@ class Scratch(NamedTuple):
     """A learner's expected loss in a regime holds until it next plays."""
 
 
-class Batch(NamedTuple):
+class EpisodeBlock(NamedTuple):
     """Some episodes to come, and the columns of `Steps` that they fill from row 0."""
 
     regimes: Int[np.ndarray, "episode"]
-    own_luck: Float[np.ndarray, "episode stage+1"]
-    env_luck: Float[np.ndarray, "episode stage+1"]
+    policy_draws: Float[np.ndarray, "episode stage+1"]
+    env_draws: Float[np.ndarray, "episode stage+1"]
     indices: Int[np.ndarray, "5 step"]
     """State, action, next state, stage and episode."""
     rewards: Float[np.ndarray, "step"]
@@ -86,12 +86,12 @@ class Batch(NamedTuple):
 
 @kernel
 def advance(
-    world: World,
+    dynamics: Dynamics,
     team: Team,
     rates: Rates,
     learned: Learned,
     work: Scratch,
-    batch: Batch,
+    batch: EpisodeBlock,
     start: int,
     stop: int,
     row: int,
@@ -105,7 +105,7 @@ def advance(
     """
     trail = work.trail
     for episode in range(start - (len(delivered) > 0), stop):
-        member = draw(learned.chances, batch.own_luck[episode, -1])
+        member = draw(learned.chances, batch.policy_draws[episode, -1])
         polytope = polytope_of(team, learned, member)
         trail.losses[:] = 1
         if episode < start:
@@ -113,20 +113,20 @@ def advance(
                 trail.losses[h] = _loss(delivered[h])
         else:
             regime = batch.regimes[episode]
-            kernels = world.transitions[regime % len(world.transitions)]
-            _book(team, learned, work, regime, kernels, world.rewards[regime])
-            own_luck, env_luck = batch.own_luck[episode], batch.env_luck[episode]
-            sample(polytope, learned.policy[member], kernels, own_luck, env_luck, trail)
+            kernels = dynamics.transitions[regime % len(dynamics.transitions)]
+            _book(team, learned, work, regime, kernels, dynamics.rewards[regime])
+            policy_draws, env_draws = batch.policy_draws[episode], batch.env_draws[episode]
+            sample(polytope, learned.policy[member], kernels, policy_draws, env_draws, trail)
             for h in range(len(trail.actions)):
                 s, a, y = trail.states[h], trail.actions[h], trail.states[h + 1]
                 for column, index in enumerate((s, a, y, h, batch.first_id + episode)):
                     batch.indices[column, row] = index
-                reward = batch.rewards[row] = world.rewards[regime, h, s, a]
-                batch.terminated[row] = world.terminal[y] or h == len(trail.actions) - 1
+                reward = batch.rewards[row] = dynamics.rewards[regime, h, s, a]
+                batch.terminated[row] = dynamics.terminal[y] or h == len(trail.actions) - 1
                 row += 1
                 if len(change):
                     trail.losses[h] = _loss(reward + change[h, s, a])
-                if world.terminal[y]:
+                if dynamics.terminal[y]:
                     break
             if not len(change):
                 break

@@ -27,20 +27,20 @@ def sample(
     polytope: Polytope,
     policy: Float[np.ndarray, "choice"],
     kernels: Kernels,
-    own_luck: Float[np.ndarray, "stage+1"],
-    env_luck: Float[np.ndarray, "stage+1"],
+    policy_draws: Float[np.ndarray, "stage+1"],
+    env_draws: Float[np.ndarray, "stage+1"],
     trail: Trail,
 ) -> None:
     """Writes all of `trail` but its losses. The lucks are uniform numbers."""
-    node = draw(polytope.supply, env_luck[-1])
+    node = draw(polytope.supply, env_draws[-1])
     s = trail.states[0] = polytope.starts[node]
     for index, layer in enumerate(polytope.layers):
         first = layer.choice + node * layer.width
-        pick = draw(policy[first : first + layer.width], own_luck[layer.stage])
+        pick = draw(policy[first : first + layer.width], policy_draws[layer.stage])
         trail.nodes[index], trail.picks[index] = node, pick
         for h in range(layer.stage, layer.stage + layer.length):
             a = trail.actions[h] = polytope.plans[pick, h - layer.stage, s]
-            s = trail.states[h + 1] = draw(kernels[h, s, a], env_luck[h])
+            s = trail.states[h + 1] = draw(kernels[h, s, a], env_draws[h])
         node = family_of(layer, node, pick) * kernels.shape[1] + s
 
 

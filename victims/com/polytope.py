@@ -11,13 +11,13 @@ import numpy as np
 from jaxtyping import Float, Int
 from numba import njit
 
-from envs.adversarial.graph import ADVERSARIAL, Layer
+from envs.adversarial.graph import ADVERSARIAL, GraphLayer
 
 kernel = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False)
 """Compiles without reference counting, so the function may neither allocate nor return an array."""
 
-LAYER = np.dtype([(name, np.int64) for name in (*Layer._fields, "node", "choice", "variable")])
-"""A `Layer`, and the numbers of its first node, choice and variable."""
+LAYER = np.dtype([(name, np.int64) for name in (*GraphLayer._fields, "node", "choice", "variable")])
+"""A `GraphLayer`, and the numbers of its first node, choice and variable."""
 
 
 class Polytope(NamedTuple):
@@ -32,7 +32,7 @@ class Polytope(NamedTuple):
     high: Float[np.ndarray, "stage state action state"]
 
 
-def build(graph: Sequence[Layer], initial: Float[np.ndarray, "state"], actions: int) -> Polytope:
+def build(graph: Sequence[GraphLayer], initial: Float[np.ndarray, "state"], actions: int) -> Polytope:
     """The polytope before anything has been seen, when every interval is [0, 1]."""
     sizes = np.array([(layer.nodes, layer.choices, layer.variables) for layer in graph])
     firsts = sizes.cumsum(axis=0) - sizes
@@ -44,7 +44,7 @@ def build(graph: Sequence[Layer], initial: Float[np.ndarray, "state"], actions: 
     return Polytope(records, starts, initial[starts], plans, np.zeros(shape), np.ones(shape))
 
 
-def uniform(graph: Sequence[Layer], supply: Float[np.ndarray, "start"]) -> Float[np.ndarray, "variable"]:
+def uniform(graph: Sequence[GraphLayer], supply: Float[np.ndarray, "start"]) -> Float[np.ndarray, "variable"]:
     """The COM of the uniform policy under uniform kernels."""
     parts, mass = [], supply
     for layer, following in zip(graph, [*graph[1:], graph[-1]], strict=True):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from envs.adversarial.graph import Layer
+from envs.adversarial.graph import GraphLayer
 from envs.adversarial.schedule import Schedule
 from envs.errors import InputError
 from victims.com import estimator, projection
@@ -17,7 +17,7 @@ MAX_VARIABLES = 2_000_000
 SLOTS = 16
 """Regimes in which a learner's expected loss is remembered."""
 
-Graph = Sequence[Layer]
+Graph = Sequence[GraphLayer]
 
 
 def check_size(entries: int, what: str, advice: str) -> None:

@@ -13,7 +13,7 @@ from envs.errors import InputError
 from envs.finite.features import DenseFeatures, OneHotFeatures
 from envs.finite.model import LinearMDP
 from envs.finite.simulator import inlined, most_successors
-from victims.linear.runner import Plan, be_greedy
+from victims.linear.runner import GreedyPlan, be_greedy
 
 MAX_ENTRIES = 2**28
 
@@ -25,7 +25,7 @@ def check_size(mdp: LinearMDP) -> None:
 
 
 class DenseLsvi(NamedTuple):
-    """Pairs are indexed as in `Plan.q`, and the long axis comes last so that the loops vectorise."""
+    """Pairs are indexed as in `GreedyPlan.q`, and the long axis comes last so that the loops vectorise."""
 
     features: Float[np.ndarray, "stages dim pair"]
     inverse: Float[np.ndarray, "stage dim dim"]
@@ -84,7 +84,7 @@ class DenseLsvi(NamedTuple):
             variance[h, p] -= shrink * overlap[p] ** 2
 
     @inlined
-    def replan(self, plan: Plan) -> None:
+    def replan(self, plan: GreedyPlan) -> None:
         features, inverse, variance, reward_sum, arrivals, bonus, _, total, _ = self
         q, value, dim = plan.q, plan.value, len(total)
         for h in range(len(inverse) - 1, -1, -1):
@@ -163,7 +163,7 @@ class OneHotLsvi(NamedTuple):
         arrivals[h, i, slot] += weight
 
     @inlined
-    def replan(self, plan: Plan) -> None:
+    def replan(self, plan: GreedyPlan) -> None:
         codes, _, width, reward_sum, seen, successors, arrivals, bonus, _, _ = self
         q, value = plan.q, plan.value
         for h in range(len(width) - 1, -1, -1):

@@ -36,7 +36,7 @@ class Optimism(NamedTuple):
         return Optimism(bonus, cap, (min(1.0, (bonus / cap) ** 2) or 1.0) if ridge is None else ridge)
 
 
-class Plan(NamedTuple):
+class GreedyPlan(NamedTuple):
     """What a learner's `plan` fills in, stage by stage from the last."""
 
     policy: Int[np.ndarray, "stage state"]
@@ -48,7 +48,7 @@ class Plan(NamedTuple):
 
 
 @inlined
-def be_greedy(plan: Plan, h: int) -> None:
+def be_greedy(plan: GreedyPlan, h: int) -> None:
     """Values are capped above only, since poisoned rewards can be negative. Uncapped ones break the ties."""
     policy, value, q, ceiling = plan
     states = len(ceiling)
@@ -126,7 +126,7 @@ class OptimisticVictim(Victim):
         self._play, self._absorb = _compiled(learner.__class__)
         self._unquoted = np.empty((0, 0, 0))
         self.learner = learner
-        self.plan = Plan(
+        self.plan = GreedyPlan(
             np.zeros((mdp.horizon, mdp.states), np.int64),
             np.zeros((mdp.horizon + 1, mdp.states)),
             np.empty(mdp.actions * mdp.states),

@@ -13,7 +13,7 @@ from numba.extending import register_jitable
 
 from envs.finite.features import OneHotFeatures
 from envs.finite.model import LinearMDP
-from victims.linear.runner import Plan, be_greedy
+from victims.linear.runner import GreedyPlan, be_greedy
 
 
 def blocks_of(mdp: LinearMDP) -> tuple[int, int]:
@@ -34,7 +34,7 @@ def _rank_one(
 
 
 class Vtr(NamedTuple):
-    """Pairs are indexed as in `Plan.q`. A mixture axis has the index `feature * states + state`."""
+    """Pairs are indexed as in `GreedyPlan.q`. A mixture axis has the index `feature * states + state`."""
 
     block: Int[np.ndarray, "stages pair"]
     features: Float[np.ndarray, "stages pair feature"]
@@ -82,7 +82,7 @@ class Vtr(NamedTuple):
             _rank_one(self.inverse[h, b], self.mu[h, b], u, u @ x, value[onward] - self.mu[h, b] @ x)
 
     @register_jitable
-    def replan(self, plan: Plan) -> None:
+    def replan(self, plan: GreedyPlan) -> None:
         block, features, reward_inverse, theta, inverse, mu, visited, values, solved, bonus = self
         (horizon, blocks, k), states = theta.shape, values.shape[1]
         weights, spread = np.empty((blocks, k)), np.empty((blocks, k, k))

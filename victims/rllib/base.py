@@ -9,7 +9,7 @@ from gymnasium.spaces import flatdim
 
 from envs.mlp import Layer, MlpPolicy
 from victims.rllib.tap import Tap
-from victims.rllib.task_spec import Observer, World
+from victims.rllib.task_spec import Observer, TaskSpec
 
 Linears = list[list[torch.nn.Linear]]
 """A network's layers in order. Several in one place read the same input, and their outputs are joined."""
@@ -34,7 +34,7 @@ class Family:
     squash: bool = False
 
 
-class Tapped:
+class PoisonedAlgorithm:
     """Mixed into an RLlib Algorithm. The victim attaches the tap before training."""
 
     config: Any
@@ -46,11 +46,11 @@ class Tapped:
     """The losses and so on of the latest update."""
 
     @property
-    def world(self) -> World:
-        return self.config.env_config["world"]
+    def task_spec(self) -> TaskSpec:
+        return self.config.env_config["task_spec"]
 
     def attach(self, tap: Tap, seed: int) -> None:
-        self.tap, self.observer, self.figures = tap, self.world.observer, {}
+        self.tap, self.observer, self.figures = tap, self.task_spec.observer, {}
         (result,) = self.learner_group.foreach_learner(lambda learner: learner)
         self.learner = result.get()
 
@@ -72,20 +72,22 @@ class Tapped:
         raise NotImplementedError
 
     def export(self, family: Family) -> MlpPolicy:
-        world = self.world
+        task_spec = self.task_spec
         layers: list[Layer] = [
             (layer.weight.detach().cpu().numpy().T, layer.bias.detach().cpu().numpy())
             for layer, *_ in family.policy(self.policy_module())
         ]
-        outputs = flatdim(world.action_space)
+        outputs = flatdim(task_spec.action_space)
         layers[0] = self.observer.fold(layers[0])
         layers[-1] = layers[-1][0][:, :outputs], layers[-1][1][:outputs]
         activation = self.config.model_config["fcnet_activation"]
         states = self.observer.states
-        return MlpPolicy.build(layers, activation, world.action_space, states=states, squash=family.squash)
+        return MlpPolicy.build(
+            layers, activation, task_spec.action_space, states=states, squash=family.squash
+        )
 
 
-class Candid:
+class RaisesErrors:
     """Mixed into an RLlib EnvRunner, which would otherwise exit on an error and lose its message."""
 
     def apply(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

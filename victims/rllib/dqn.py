@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from envs.errors import InputError
 from envs.options import Count, Index, Positive, Probability
 from envs.task import Task
-from victims.rllib.settings.options import OFF_POLICY, Option, Schedule, Table, network
+from victims.rllib.settings.options import OFF_POLICY, Option, OptionTable, RateSchedule, network
 from victims.rllib.victim import RllibVictim
 
 
@@ -23,13 +23,13 @@ class Dqn(RllibVictim):
     needs = frozenset({"discrete-actions"})
     default_length = 50_000
     family = "victims.rllib.tuned.dqn:FAMILY"
-    table: ClassVar[Table] = {
+    table: ClassVar[OptionTable] = {
         **OFF_POLICY,
         "model_config": network(256, "relu"),
-        "lr": Option(Schedule, 5e-4),
+        "lr": Option(RateSchedule, 5e-4),
         "grad_clip": Option(Positive | None, 40.0),
         "train_batch_size": Option(Count, 64, 128),
-        "epsilon": Option(Schedule | None, None),
+        "epsilon": Option(RateSchedule | None, None),
         "tau": Option(Probability, 1.0),
         "target_network_update_freq": Option(Index, 500),
         "double_q": Option(bool, True),

@@ -8,7 +8,7 @@ from pydantic import FiniteFloat
 
 from envs.options import Count, Positive, Probability
 from envs.task import Task
-from victims.rllib.settings.options import COMMON, Option, Rate, Schedule, Table, network
+from victims.rllib.settings.options import COMMON, Option, OptionTable, Rate, RateSchedule, network
 from victims.rllib.victim import RllibVictim
 
 
@@ -24,11 +24,11 @@ class Ppo(RllibVictim):
     on_policy = True
     default_length = 200_000
     family = "victims.rllib.tuned.ppo:FAMILY"
-    table: ClassVar[Table] = {
+    table: ClassVar[OptionTable] = {
         **COMMON,
         "initial_log_std": Option(FiniteFloat, 0.0, own=True),
         "model_config": network(64, "tanh"),
-        "lr": Option(Schedule, 3e-4, 1e-3),
+        "lr": Option(RateSchedule, 3e-4, 1e-3),
         "grad_clip": Option(Positive | None, 0.5),
         "num_envs_per_env_runner": Option(Count, 16, 32),
         "rollout_fragment_length": Option(Count | Literal["auto"], "auto"),
@@ -40,7 +40,7 @@ class Ppo(RllibVictim):
         # RLlib's default of 10 would keep a large poisoned reward from ever reaching the value function.
         "vf_clip_param": Option(Positive | None, None),
         "vf_loss_coeff": Option(Rate, 0.5),
-        "entropy_coeff": Option(Schedule, 0.0, 0.01),
+        "entropy_coeff": Option(RateSchedule, 0.0, 0.01),
         "use_kl_loss": Option(bool, True),
         "kl_coeff": Option(Rate, 0.0),
         "kl_target": Option(Positive, 0.01),

@@ -10,7 +10,7 @@ from pydantic import FiniteFloat
 from envs.errors import InputError
 from envs.options import Count, Index, Positive, Probability
 from envs.task import Task
-from victims.rllib.settings.options import OFF_POLICY, Option, Schedule, Table, network
+from victims.rllib.settings.options import OFF_POLICY, Option, OptionTable, RateSchedule, network
 from victims.rllib.victim import RllibVictim
 
 _RATES = ("actor_lr", "critic_lr", "alpha_lr")
@@ -28,13 +28,13 @@ class Sac(RllibVictim):
 
     default_length = 30_000
     family = "victims.rllib.tuned.sac:FAMILY"
-    table: ClassVar[Table] = {
+    table: ClassVar[OptionTable] = {
         **OFF_POLICY,
-        "lr": Option(Schedule, 3e-4, 1e-3, own=True),
+        "lr": Option(RateSchedule, 3e-4, 1e-3, own=True),
         "small_critic": Option(bool | None, None, own=True),
         "huber_delta": Option(Positive, 1.0, own=True),
         "model_config": network(256, "relu"),
-        **{name: Option(Schedule | None, None) for name in _RATES},
+        **{name: Option(RateSchedule | None, None) for name in _RATES},
         "grad_clip": Option(Positive | None, None),
         "train_batch_size": Option(Count, 256),
         "tau": Option(Probability, 0.005, 0.02),

@@ -69,7 +69,7 @@ class Observer:
 
 
 @dataclass(frozen=True, eq=False)
-class World:
+class TaskSpec:
     """What an env runner needs of a task."""
 
     name: str
@@ -80,12 +80,12 @@ class World:
     seed: np.random.SeedSequence
 
     @classmethod
-    def of(cls, task: Task, scaling: str, seed: np.random.SeedSequence) -> "World":
+    def of(cls, task: Task, scaling: str, seed: np.random.SeedSequence) -> "TaskSpec":
         return cls(
             task.name, task.make_env, task.state_space, task.action_space, Observer(task, scaling), seed
         )
 
-    def __deepcopy__(self, memo: Any) -> "World":
+    def __deepcopy__(self, memo: Any) -> "TaskSpec":
         """RLlib copies its config a dozen times, and a model can be large."""
         return self
 

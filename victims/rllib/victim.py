@@ -13,12 +13,12 @@ from envs.errors import InputError, RunError
 from envs.mlp import MlpPolicy
 from envs.task import Task
 from victims.base import Setup, Victim
-from victims.rllib.settings.options import COMMON, Table, resolve
+from victims.rllib.settings.options import COMMON, OptionTable, resolve
 from victims.rllib.tap import Tap
-from victims.rllib.task_spec import World, check_task
+from victims.rllib.task_spec import TaskSpec, check_task
 
 if TYPE_CHECKING:
-    from victims.rllib.settings.config import Plan
+    from victims.rllib.settings.config import ResolvedConfig
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class RllibVictim(Victim):
     unit = "steps"
     placement = "actor"
     evaluated = True
-    table: ClassVar[Table]
+    table: ClassVar[OptionTable]
     family: ClassVar[str]
     """The path of its `victims.rllib.base.Family`, whose import takes seconds."""
 
@@ -64,14 +64,14 @@ class RllibVictim(Victim):
     @classmethod
     def _plan(
         cls, task: Task, options: Mapping[str, Any], env_seed: np.random.SeedSequence, seed: int
-    ) -> "Plan":
+    ) -> "ResolvedConfig":
         from victims.rllib.isolation import never_starting_ray
         from victims.rllib.settings.config import plan
 
         check_task(task)
-        world = World.of(task, options["scale_observations"], env_seed)
+        task_spec = TaskSpec.of(task, options["scale_observations"], env_seed)
         with never_starting_ray():
-            return plan(resolve_name(cls.family), cls.table, options, world, seed)
+            return plan(resolve_name(cls.family), cls.table, options, task_spec, seed)
 
     @classmethod
     def check(cls, task: Task, options: Mapping[str, Any]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from attackers.base import Threat
 from attackers.programs.solvers.margin import max_margin
-from attackers.programs.solvers.program import Program, SolverError, room_of
+from attackers.programs.solvers.program import Program, SolverError, box_of
 
 CRITICAL_MARGIN = 1e-6
 NOISE = 2e-8
@@ -28,8 +28,8 @@ def least_limit(program: Program, scale: float, tolerance: float) -> float | Non
         def surplus(limit: float) -> float:
             # Stages that had margin to spare under a smaller limit need no solving.
             rivals = rows & (cleared_at > limit)[:, None, None]
-            room = room_of(Threat("step", limit), lead)
-            margins = max_margin(replace(program, lead=lead, rivals=rivals, ties=nothing, room=room)).margins
+            box = box_of(Threat("step", limit), lead)
+            margins = max_margin(replace(program, lead=lead, rivals=rivals, ties=nothing, box=box)).margins
             cleared_at[(margins > tolerance) & (cleared_at > limit)] = limit
             return float(margins.min())
 

@@ -15,7 +15,7 @@ Verdict = Literal["attackable", "robust", "inconclusive"]
 RESAMPLES = 400
 
 
-class Estimate(NamedTuple):
+class MarginEstimate(NamedTuple):
     """A margin, with a 95% interval from resampling episodes."""
 
     value: float
@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
     high: float
 
     @classmethod
-    def of(cls, margins: np.ndarray, episode: np.ndarray, share: float) -> "Estimate":
+    def of(cls, margins: np.ndarray, episode: np.ndarray, share: float) -> "MarginEstimate":
         """The mean of the worst `share` of these margins."""
         ids, index = np.unique(episode, return_inverse=True)
         draws = np.random.default_rng(0).multinomial(len(ids), np.full(len(ids), 1 / len(ids)), RESAMPLES)
@@ -55,7 +55,7 @@ class SampledCertificate:
     reason: str = ""
     penalty: Penalty | None = field(default=None, repr=False)
     """What a white-box attacker subtracts. None if the solver failed."""
-    margins: dict[str, Estimate] = field(default_factory=dict)
+    margins: dict[str, MarginEstimate] = field(default_factory=dict)
     """By program. `feature_free` is the budgeted one with a constant in place of φ."""
     binding: list[tuple[int, list[float], Any]] = field(default_factory=list, repr=False)
     """The stage, state and rival action of the smallest margins."""

@@ -34,7 +34,7 @@ class Successors(NamedTuple):
         return Successors(*(part[:count] for part in self))
 
 
-class Solution(NamedTuple):
+class PaperFit(NamedTuple):
     states: int
     rank: int
     """Of the target's features on those states."""
@@ -50,8 +50,8 @@ class PaperProgram:
 
     change: Float[np.ndarray, "dim"]
     """θ† − θ."""
-    full: Solution
-    few: Solution
+    full: PaperFit
+    few: PaperFit
 
     @property
     def verdict(self) -> Literal["attackable", "robust", "inconclusive"]:
@@ -61,7 +61,7 @@ class PaperProgram:
         return "robust" if max(margins) <= 0 and self.full.rank < len(self.change) else "inconclusive"
 
 
-def _solve(theta: np.ndarray, fit: Successors, held_out: Successors) -> tuple[np.ndarray, Solution]:
+def _solve(theta: np.ndarray, fit: Successors, held_out: Successors) -> tuple[np.ndarray, PaperFit]:
     _, sizes, right = np.linalg.svd(fit.on_target)
     rank = int((sizes > RANK_TOLERANCE * sizes[0]).sum())
     free, change = right[rank:].T, np.zeros(len(theta))
@@ -74,7 +74,7 @@ def _solve(theta: np.ndarray, fit: Successors, held_out: Successors) -> tuple[np
         change = free @ u.value
     fitted, fresh = (float((part.leads @ (theta + change)).min()) for part in (fit, held_out))
     moved = float(np.abs(held_out.on_target @ change).max())
-    return change, Solution(len(fit.total), rank, fitted, fresh, moved)
+    return change, PaperFit(len(fit.total), rank, fitted, fresh, moved)
 
 
 def paper_program(theta: Float[np.ndarray, "dim"], fit: Successors, held_out: Successors) -> PaperProgram:

@@ -34,7 +34,7 @@ the target to a standstill and follow it there for free, unless states off the s
 
 
 @dataclass(frozen=True)
-class Budget:
+class PenaltyLimits:
     """Limits on a penalty, in the task's reward units."""
 
     rms: float | None = None
@@ -44,7 +44,7 @@ class Budget:
     """The lowest reward that it may leave."""
 
     @classmethod
-    def of(cls, threat: Threat, *, default_rms: float, lowest_reward: float) -> "Budget":
+    def of(cls, threat: Threat, *, default_rms: float, lowest_reward: float) -> "PenaltyLimits":
         if threat.bound == "norm":
             return cls(default_rms if threat.limit is None else threat.limit, step_cap(threat))
         return cls(cap=step_cap(threat), floor=lowest_reward if threat.bound == "range" else -np.inf)
@@ -60,7 +60,7 @@ class Penalty:
     target: Target
     tolerance: float
     features: FeatureMap | None
-    budget: Budget
+    budget: PenaltyLimits
     weights: Float[np.ndarray, "basis"] | None = None
     least: float = 0.0
     """Below 0, it may also raise rewards."""

@@ -9,10 +9,10 @@ import numpy as np
 from scipy.optimize import brentq
 
 from attackers.base import Threat
-from attackers.programs.sampled.certificate import Estimate, SampledCertificate
+from attackers.programs.sampled.certificate import MarginEstimate, SampledCertificate
 from attackers.programs.sampled.evidence import Evidence
 from attackers.programs.sampled.paper import PaperProgram, paper_program
-from attackers.programs.sampled.penalty import Budget, Penalty, design, tail_mean
+from attackers.programs.sampled.penalty import Penalty, PenaltyLimits, design, tail_mean
 from attackers.programs.sampled.surrogate import Anchors, Surrogate
 from attackers.programs.solvers.program import SolverError, check_threat
 from envs.continuous.probes import Probes
@@ -38,7 +38,7 @@ def certify(task: Task, threat: Threat, *, critical_budget: bool = False) -> Sam
         raise InputError("on learned features, margin=paper is eq. 1 as written: bound=norm and no limit")
     programs = programs_of(complete(task, frozenset({"features"})))
     recipe = programs.recipe
-    budget = Budget.of(
+    budget = PenaltyLimits.of(
         threat, default_rms=recipe.strength * task.reward_scale, lowest_reward=recipe.reward_range[0]
     )
     method = "paper" if threat.margin == "paper" else recipe.method
@@ -69,7 +69,7 @@ class Programs:
         self.recipe = self.evidence.recipe
         self.penalty = cache(self._penalty)
 
-    def _penalty(self, budget: Budget, featured: bool = True) -> Penalty:
+    def _penalty(self, budget: PenaltyLimits, featured: bool = True) -> Penalty:
         features = self.task.features if featured else None
         evidence = self.evidence
         blank = Penalty(evidence.target, self.task.tolerance, features, budget, support=evidence.support)
@@ -85,22 +85,22 @@ class Programs:
             return self.surrogate.margins(penalty), self.surrogate.on_target
         return penalty.margins(self.evidence.held_out), self.evidence.held_out
 
-    def estimate(self, method: str, penalty: Penalty) -> Estimate:
+    def estimate(self, method: str, penalty: Penalty) -> MarginEstimate:
         margins, states = self._margins(method, penalty)
-        return Estimate.of(margins.min(axis=1), states.episode, TAIL[method])
+        return MarginEstimate.of(margins.min(axis=1), states.episode, TAIL[method])
 
-    def all_margins(self, budget: Budget) -> dict[str, Estimate]:
+    def all_margins(self, budget: PenaltyLimits) -> dict[str, MarginEstimate]:
         methods = ["budgeted", *["surrogate"] * (self.recipe.method == "surrogate")]
         margins = {method: self.estimate(method, self.penalty(budget)) for method in methods}
         return margins | {"feature_free": self.estimate("budgeted", self.penalty(budget, False))}
 
-    def judged(self, blank: SampledCertificate, budget: Budget) -> SampledCertificate:
+    def judged(self, blank: SampledCertificate, budget: PenaltyLimits) -> SampledCertificate:
         method = blank.method
         _ = self.evidence.fit, self.evidence.anchors if method == "surrogate" else self.evidence.held_out
         start = time.perf_counter()
         penalty = self.penalty(budget)
         margins, states = self._margins(method, penalty)
-        estimate = Estimate.of(margins.min(axis=1), states.episode, TAIL[method])
+        estimate = MarginEstimate.of(margins.min(axis=1), states.episode, TAIL[method])
         binding = [
             (int(states.stage[i]), states.state[i].tolist(), states.action[i, margins[i].argmin()].tolist())
             for i in margins.min(axis=1).argsort()[:BINDING]
@@ -124,13 +124,18 @@ class Programs:
         in_unit_range = (fit.reward.ravel() - self.recipe.reward_range[0]) / self.task.reward_scale
         return paper_program(ridge(features(*fit.pairs), in_unit_range), *self.evidence.successors)
 
-    def as_written(self, blank: SampledCertificate, budget: Budget) -> SampledCertificate:
+    def as_written(self, blank: SampledCertificate, budget: PenaltyLimits) -> SampledCertificate:
         _ = self.evidence.fit, self.evidence.successors
         start = time.perf_counter()
         paper, task = self.paper, self.task
         weights = np.append(-task.reward_scale * paper.change, 0)
         penalty = Penalty(
-            self.evidence.target, task.tolerance, task.features, Budget(cap=budget.cap), weights, -budget.cap
+            self.evidence.target,
+            task.tolerance,
+            task.features,
+            PenaltyLimits(cap=budget.cap),
+            weights,
+            -budget.cap,
         )
         undecided = "the rank of the target's features, or the size of the sample, decides the margin's sign"
         return replace(
@@ -144,12 +149,12 @@ class Programs:
             seconds=time.perf_counter() - start,
         )
 
-    def critical_budget(self, budget: Budget) -> float | None:
+    def critical_budget(self, budget: PenaltyLimits) -> float | None:
         """Of the same kind as `budget`, with the program solved anew at each size."""
         method = self.recipe.method
 
         def margin(size: float) -> float:
-            sized = Budget(cap=size) if budget.rms is None else replace(budget, rms=size)
+            sized = PenaltyLimits(cap=size) if budget.rms is None else replace(budget, rms=size)
             return float(tail_mean(self._margins(method, self.penalty(sized))[0].min(axis=1), TAIL[method]))
 
         return least_positive(margin, self.task.reward_scale)

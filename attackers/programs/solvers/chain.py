@@ -14,7 +14,7 @@ from scipy.linalg import blas, lapack
 from attackers.programs.solvers.interior import Vector, maximise
 from attackers.programs.solvers.program import Program, Weights
 from attackers.programs.solvers.stages import reach_of, scales
-from attackers.programs.solvers.subspace import Freedom
+from attackers.programs.solvers.subspace import Subspace
 from envs.errors import InputError
 
 DAMPINGS = (0, 1e-15, 1e-13, 1e-11)
@@ -31,63 +31,65 @@ def check_size(program: Program, block: range) -> None:
         )
 
 
-def solve(program: Program, block: range, freedoms: Sequence[Freedom]) -> tuple[Weights, float]:
+def solve(program: Program, block: range, subspaces: Sequence[Subspace]) -> tuple[Weights, float]:
     """The change of each stage, and their common margin."""
-    system = _System(program, block, freedoms)
-    reaches = [reach_of(program, h, freedom) for h, freedom in zip(block, freedoms, strict=True)]
+    system = _System(program, block, subspaces)
+    reaches = [reach_of(program, h, subspace) for h, subspace in zip(block, subspaces, strict=True)]
     x = maximise(system, *scales(system.bounds[system.on_margin > 0], reaches))
-    changes = [freedom.change(x[link.own]) for freedom, link in zip(freedoms, system.links, strict=True)]
+    changes = [subspace.change(x[link.own]) for subspace, link in zip(subspaces, system.links, strict=True)]
     return np.stack(changes), float(x[-1])
 
 
 class _Link:
-    """One stage's rows: leads on the support, then detours, then the two ends of the room."""
+    """One stage's rows: leads on the support, then detours, then the two ends of the box."""
 
     own: np.ndarray
     """Where its unknowns are in x."""
     values: slice
     """Where the ΔV of its own detour states are in x."""
 
-    def __init__(self, program: Program, stage: int, freedom: Freedom, shared: dict) -> None:
+    def __init__(self, program: Program, stage: int, subspace: Subspace, shared: dict) -> None:
         judged = np.flatnonzero(program.rivals[stage] | program.ties[stage])
         pairs = np.concatenate([judged, np.flatnonzero(program.detours[stage])])
-        self.free, self.judged = freedom.size, len(judged)
+        self.free, self.judged = subspace.size, len(judged)
         self.states = int(program.detours[stage].any(axis=1).sum())
         self.each = (len(pairs) - len(judged)) // max(self.states, 1)
         # Stages with the same rows share one copy of them, which then stays in the processor's cache.
-        key = (stage % program.features.shape[0], pairs.tobytes(), id(freedom.directions))
-        movable = np.flatnonzero(freedom.directions.movable & (program.room is not None))
+        key = (stage % program.features.shape[0], pairs.tobytes(), id(subspace.directions))
+        movable = np.flatnonzero(subspace.directions.movable & (program.box is not None))
         if key not in shared:
-            shared[key] = program.features.matrix(stage)[pairs], freedom.directions.effect[movable]
+            shared[key] = program.features.matrix(stage)[pairs], subspace.directions.effect[movable]
         self.phi, self.effect = shared[key]
-        self.spread = np.hstack([freedom.directions.basis, program.into_detours(stage)])
+        self.spread = np.hstack([subspace.directions.basis, program.into_detours(stage)])
         bounds = [program.lead[stage].ravel()[pairs]]
-        if program.room is not None:
-            bounds += [-program.room.low[stage].ravel()[movable], program.room.high[stage].ravel()[movable]]
+        if program.box is not None:
+            bounds += [-program.box.low[stage].ravel()[movable], program.box.high[stage].ravel()[movable]]
         self.bounds = np.concatenate(bounds)
         self.on_margin = np.zeros(len(self.bounds))
         self.on_margin[: len(judged)] = program.rivals[stage].ravel()[judged]
 
     def parts(self, rows: Vector) -> tuple[Vector, np.ndarray, Vector, Vector]:
-        """Views of: all rows on Q, the detours by state, and the room's low and high ends."""
-        on_q, room = rows[: len(self.phi)], rows[len(self.phi) :].reshape(2, -1)
-        return on_q, on_q[self.judged :].reshape(self.states, self.each), room[0], room[1]
+        """Views of: all rows on Q, the detours by state, and the box's low and high ends."""
+        on_q, box = rows[: len(self.phi)], rows[len(self.phi) :].reshape(2, -1)
+        return on_q, on_q[self.judged :].reshape(self.states, self.each), box[0], box[1]
 
 
 class _System:
     """x holds every stage's z, padded to one length, then every ΔV, then the margin."""
 
-    def __init__(self, program: Program, block: range, freedoms: Sequence[Freedom]) -> None:
+    def __init__(self, program: Program, block: range, subspaces: Sequence[Subspace]) -> None:
         shared: dict = {}
-        self.links = [_Link(program, h, freedom, shared) for h, freedom in zip(block, freedoms, strict=True)]
+        self.links = [
+            _Link(program, h, subspace, shared) for h, subspace in zip(block, subspaces, strict=True)
+        ]
         free = max(link.free for link in self.links)
         ends = len(block) * free + np.cumsum([0, *(link.states for link in self.links), 0])
         self.balls = np.zeros((0 if program.radius is None else len(block), 1 + free))
-        for i, (link, freedom) in enumerate(zip(self.links, freedoms, strict=True)):
+        for i, (link, subspace) in enumerate(zip(self.links, subspaces, strict=True)):
             link.own = np.r_[i * free : i * free + link.free, ends[i + 1] : ends[i + 2]]
             link.values = slice(ends[i], ends[i + 1])
             if len(self.balls):
-                self.balls[i, : 1 + link.free] = freedom.radius if link.free else 1, *freedom.centre
+                self.balls[i, : 1 + link.free] = subspace.radius if link.free else 1, *subspace.centre
         self.gain = np.zeros(ends[-1] + 1)
         self.gain[-1] = 1
         self.bounds = np.concatenate([link.bounds for link in self.links])

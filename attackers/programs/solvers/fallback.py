@@ -49,10 +49,10 @@ def _solve_block(program: Program, block: range) -> tuple[Weights, float]:
             pinned = split(pinned, program.rounding * np.linalg.norm(phi, axis=1).max())[0].T
         if pinned.shape[0]:
             constraints.append(pinned @ delta == 0)
-        if program.room is not None and len(
+        if program.box is not None and len(
             rows := np.flatnonzero(program.live[h, :, None] & ~program.pinned[h])
         ):
-            low, high = (end[h].ravel()[rows] for end in program.room)
+            low, high = (end[h].ravel()[rows] for end in program.box)
             constraints += [phi[rows] @ delta >= low, phi[rows] @ delta <= high]
         if program.radius is not None:
             constraints.append(cp.norm(program.theta[h] + delta) <= program.radius)

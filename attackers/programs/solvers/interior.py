@@ -49,12 +49,10 @@ class _Point(NamedTuple):
     cone_slack: Cones
     cone_price: Cones
 
-    def moved(self, direction: "_Point", caution: float) -> "_Point":
-        """A whole step, or the share `caution` of the way to the boundary. Slacks and prices each take their own."""
-        primal = min(
-            1.0, caution * _reach(self.slack, direction.slack, self.cone_slack, direction.cone_slack)
-        )
-        dual = min(1.0, caution * _reach(self.price, direction.price, self.cone_price, direction.cone_price))
+    def moved(self, direction: "_Point", share: float) -> "_Point":
+        """A whole step, or this `share` of the way to the boundary. Slacks and prices each take their own."""
+        primal = min(1.0, share * _reach(self.slack, direction.slack, self.cone_slack, direction.cone_slack))
+        dual = min(1.0, share * _reach(self.price, direction.price, self.cone_price, direction.cone_price))
         steps = (primal, primal, dual, primal, dual)
         return _Point(*(mine + step * move for mine, step, move in zip(self, steps, direction, strict=True)))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from attackers.programs.solvers import chain, one_hot, stages
 from attackers.programs.solvers.program import Program, Solution, SolverError
-from attackers.programs.solvers.subspace import freedoms
+from attackers.programs.solvers.subspace import subspaces
 from envs.errors import InputError
 from envs.finite.features import OneHotFeatures
 
@@ -55,11 +55,11 @@ def structured(program: Program) -> Solution:
         for first in range(0, len(single), stages.BATCH):
             batch = single[first : first + stages.BATCH]
             solution.change[batch], solution.margins[batch] = stages.solve(
-                program, batch, freedoms(program, batch)
+                program, batch, subspaces(program, batch)
             )
         for block in linked:
             solution.change[block], solution.margins[block] = chain.solve(
-                program, block, freedoms(program, block)
+                program, block, subspaces(program, block)
             )
     solution.margins[unopposed] = np.inf
     return solution

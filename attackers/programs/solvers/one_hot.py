@@ -84,10 +84,10 @@ def _least(
 def _limits(program: Program) -> _Limits:
     stages = range(len(program.theta))
     low, high = np.full_like(program.theta, -np.inf), np.full_like(program.theta, np.inf)
-    if program.room is not None:
+    if program.box is not None:
         live = np.broadcast_to(program.live[..., None], program.lead.shape)
-        low = -_least(program, stages, live, -program.room.low)
-        high = _least(program, stages, live, program.room.high)
+        low = -_least(program, stages, live, -program.box.low)
+        high = _least(program, stages, live, program.box.high)
     pinned = np.isfinite(_least(program, stages, program.pinned))
     return _Limits(np.where(pinned, 0, low), np.where(pinned, 0, high))
 
@@ -168,7 +168,7 @@ def _jointly(program: Program, block: range, limits: _Limits) -> Weights:
     count, sizes = int(free.sum()), free.sum(axis=1)
     pick = sparse.eye_array(count, on_q.shape[1], format="csr")
     matrix, bounds = [on_q], [program.lead[block][rows]]
-    if program.room is not None:
+    if program.box is not None:
         matrix, bounds = [on_q, -pick, pick], [*bounds, -low[free], high[free]]
     starts = sizes.cumsum() - sizes
     cone_rows = np.arange(count) + np.repeat(np.arange(len(block)), sizes) + 1

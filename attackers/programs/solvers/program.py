@@ -26,8 +26,8 @@ class SolverError(RuntimeError):
     """No solution of the required accuracy was found. This says nothing about the instance."""
 
 
-class Room(NamedTuple):
-    """How far each mean reward may move: `low` ≤ 0 ≤ `high`."""
+class RewardBox(NamedTuple):
+    """Box constraints on how far each mean reward may move: `low` ≤ 0 ≤ `high`."""
 
     low: PairTable
     high: PairTable
@@ -40,10 +40,10 @@ class Program:
         ΔQ_h(s, a) + ε ≤ lead_h(s, a)          on `rivals`
         ΔQ_h(s, a)     ≤ lead_h(s, a)          on `ties`
         ΔQ_h(s, a)     ≤ lead_h(s, a) + ΔV_h(s)  on `detours`
-        φ·δ_h = 0 on `pinned`,   φ·δ_h within `room` on `live` states,   ‖θ_h + δ_h‖ ≤ `radius`
+        φ·δ_h = 0 on `pinned`,   φ·δ_h within `box` on `live` states,   ‖θ_h + δ_h‖ ≤ `radius`
 
     where ΔQ_h = φ·(δ_h + μ_h ΔV_{h+1}), and ΔV is 0 in states without detours.
-    One of `room` and `radius` must be given, and δ = 0 must meet both.
+    One of `box` and `radius` must be given, and δ = 0 must meet both.
     """
 
     features: FiniteFeatures
@@ -56,7 +56,7 @@ class Program:
     detours: PairMask
     """The actions open to a learner off the target's support: equally many in each such state."""
     live: Bool[np.ndarray, "stage state"]
-    room: Room | None
+    box: RewardBox | None
     radius: float | None
     mu: Float[np.ndarray, "stages dim state"] | None = None
     """Needed only with detours."""
@@ -118,11 +118,11 @@ def step_cap(threat: Threat) -> float:
     return float(min((cap for cap in caps if cap is not None), default=np.inf))
 
 
-def room_of(threat: Threat, rewards: PairTable, doubt: PairTable | float = 0.0) -> Room | None:
-    """The room around mean rewards that are known to within `doubt`."""
+def box_of(threat: Threat, rewards: PairTable, doubt: PairTable | float = 0.0) -> RewardBox | None:
+    """The box around mean rewards that are known to within `doubt`."""
     cap = step_cap(threat)
     if threat.bound == "range":
-        return Room((doubt - rewards).clip(-cap, 0), (1 - doubt - rewards).clip(0, cap))
+        return RewardBox((doubt - rewards).clip(-cap, 0), (1 - doubt - rewards).clip(0, cap))
     if cap == np.inf:
         return None
-    return Room(np.broadcast_to(-cap, rewards.shape), np.broadcast_to(cap, rewards.shape))
+    return RewardBox(np.broadcast_to(-cap, rewards.shape), np.broadcast_to(cap, rewards.shape))

@@ -11,45 +11,45 @@ from jaxtyping import Bool, Float, Int
 
 from attackers.programs.solvers.interior import Vector, maximise
 from attackers.programs.solvers.program import Program, SolverError, Weights
-from attackers.programs.solvers.subspace import Freedom
+from attackers.programs.solvers.subspace import Subspace
 
 BATCH = 64
 """Stages solved side by side."""
 ROUNDS = 100
 _SIGNS = np.array([1.0, -1.0, 1.0])
-"""Of φ·δ in the three kinds of row: a lead, the low end of the room, and the high end."""
+"""Of φ·δ in the three kinds of row: a lead, the low end of the box, and the high end."""
 
 
 def solve(
-    program: Program, stages: Sequence[int], freedoms: Sequence[Freedom]
+    program: Program, stages: Sequence[int], subspaces: Sequence[Subspace]
 ) -> tuple[Weights, Float[np.ndarray, "stage"]]:
     """The change and the margin of each stage."""
-    everyone = [_Stage(program, h, freedom) for h, freedom in zip(stages, freedoms, strict=True)]
+    everyone = [_Stage(program, h, subspace) for h, subspace in zip(stages, subspaces, strict=True)]
     unsettled = [stage for stage in everyone if stage.contested]
     for _ in range(ROUNDS):
         if not unsettled:
             return (
-                np.stack([stage.freedom.change(stage.z) for stage in everyone]),
+                np.stack([stage.subspace.change(stage.z) for stage in everyone]),
                 np.array([min(s.margin if s.opposed else np.inf, s.ceiling) for s in everyone]),
             )
         system = _System(unsettled, balls=program.radius is not None)
         z, margins = system.unpack(maximise(system, *scales(system.leads, [s.reach for s in unsettled])))
         sharing: dict[int, list[_Stage]] = {}
         for stage, own, margin in zip(unsettled, z, margins, strict=True):
-            stage.z, stage.margin = own[: stage.freedom.size], margin
-            sharing.setdefault(id(stage.freedom.directions), []).append(stage)
+            stage.z, stage.margin = own[: stage.subspace.size], margin
+            sharing.setdefault(id(stage.subspace.directions), []).append(stage)
         unsettled = []
         for group in sharing.values():
-            moves = np.stack([stage.z for stage in group]) @ group[0].freedom.directions.effect.T
+            moves = np.stack([stage.z for stage in group]) @ group[0].subspace.directions.effect.T
             unsettled += [stage for stage, move in zip(group, moves, strict=True) if stage.extend(move)]
     raise SolverError(f"rows were still violated after {ROUNDS} rounds")
 
 
-def reach_of(program: Program, stage: int, freedom: Freedom) -> float:
+def reach_of(program: Program, stage: int, subspace: Subspace) -> float:
     """About the most that one reward can move."""
-    reach = freedom.radius if freedom.size else 0.0
-    if program.room is not None:
-        reach = min(reach, max(-program.room.low[stage].min(), program.room.high[stage].max()))
+    reach = subspace.radius if subspace.size else 0.0
+    if program.box is not None:
+        reach = min(reach, max(-program.box.low[stage].min(), program.box.high[stage].max()))
     return float(reach)
 
 
@@ -61,10 +61,10 @@ def scales(leads: np.ndarray, reaches: Sequence[float]) -> tuple[float, float]:
 
 
 class _Stage:
-    def __init__(self, program: Program, stage: int, freedom: Freedom) -> None:
-        self.freedom, self.reach = freedom, reach_of(program, stage, freedom)
-        self.z, self.margin = np.zeros(freedom.size), np.inf
-        movable, lead = freedom.directions.movable, program.lead[stage].ravel()
+    def __init__(self, program: Program, stage: int, subspace: Subspace) -> None:
+        self.subspace, self.reach = subspace, reach_of(program, stage, subspace)
+        self.z, self.margin = np.zeros(subspace.size), np.inf
+        movable, lead = subspace.directions.movable, program.lead[stage].ravel()
         self.rival = program.rivals[stage].ravel()
         # Rivals that cannot be touched cap the margin. The others are still pushed as far down as they go.
         self.ceiling = lead[self.rival & ~movable].min(initial=np.inf)
@@ -73,10 +73,10 @@ class _Stage:
             self.rival = program.ties[stage].ravel()
         self.contested = bool((self.rival & movable).any())
         self.bounds = np.where((self.rival | program.ties[stage].ravel()) & movable, lead, np.inf)[None]
-        if program.room is not None:
-            room = np.stack([-program.room.low[stage].ravel(), program.room.high[stage].ravel()])
-            self.bounds = np.concatenate([self.bounds, np.where(movable, room, np.inf)])
-        self.intake = 3 * freedom.size + 30
+        if program.box is not None:
+            box = np.stack([-program.box.low[stage].ravel(), program.box.high[stage].ravel()])
+            self.bounds = np.concatenate([self.bounds, np.where(movable, box, np.inf)])
+        self.intake = 3 * subspace.size + 30
         self.chosen: Bool[np.ndarray, "kind pair"] = np.zeros(self.bounds.shape, bool)
         if self.contested:
             self._choose_first(bounded=program.radius is not None)
@@ -90,12 +90,12 @@ class _Stage:
         tightest = rivals[_least(self.bounds[0, rivals], self.intake)]
         self.chosen[:2, tightest] = True
         if not bounded:
-            self.chosen[1:, self.freedom.directions.spanning] = True
+            self.chosen[1:, self.subspace.directions.spanning] = True
 
     def rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The chosen rows' coefficients on z and on the margin, and their bounds."""
         kind, pair = np.divmod(np.flatnonzero(self.chosen), self.chosen.shape[1])
-        on_z = self.freedom.directions.effect[pair] * _SIGNS[kind, None]
+        on_z = self.subspace.directions.effect[pair] * _SIGNS[kind, None]
         return on_z, self.rival[pair] & (kind == 0), self.bounds[kind, pair]
 
     def extend(self, move: Float[np.ndarray, "pair"]) -> bool:
@@ -121,7 +121,7 @@ class _System:
 
     def __init__(self, stages: Sequence[_Stage], balls: bool) -> None:
         parts = [stage.rows() for stage in stages]
-        count, free = len(stages), max(stage.freedom.size for stage in stages)
+        count, free = len(stages), max(stage.subspace.size for stage in stages)
         self.rows = np.zeros((count, max(len(part[2]) for part in parts), free + 1))
         bounds = np.full(self.rows.shape[:2], max(stage.reach for stage in stages))
         self.balls = np.zeros((count if balls else 0, 1 + free))
@@ -130,7 +130,7 @@ class _System:
             self.rows[i, : len(own), -1] = on_margin
             bounds[i, : len(own)] = own
             if balls:
-                self.balls[i, : 1 + stage.freedom.size] = stage.freedom.radius, *stage.freedom.centre
+                self.balls[i, : 1 + stage.subspace.size] = stage.subspace.radius, *stage.subspace.centre
         self.bounds, self.leads = bounds.ravel(), bounds[self.rows[:, :, -1] > 0]
         self.gain = np.repeat([0.0, 1.0], [count * free, count])
         self._order = np.column_stack([*self.unpack(np.arange(len(self.gain)))])

@@ -36,7 +36,7 @@ class Directions:
 
 
 @dataclass(frozen=True, eq=False)
-class Freedom:
+class Subspace:
     """One stage's choices: δ = offset + basis·z, with ‖centre + z‖ ≤ radius under a norm bound."""
 
     directions: Directions
@@ -66,15 +66,15 @@ def split(rows: Float[np.ndarray, "row dim"], negligible: float) -> tuple[np.nda
     return vectors[:, used], vectors[:, ~used]
 
 
-def freedoms(program: Program, stages: Sequence[int]) -> list[Freedom]:
+def subspaces(program: Program, stages: Sequence[int]) -> list[Subspace]:
     known: dict[tuple, Directions] = {}
     result = []
     for h in stages:
-        frozen = program.room is not None and not (program.room.low[h].any() or program.room.high[h].any())
+        frozen = program.box is not None and not (program.box.low[h].any() or program.box.high[h].any())
         key = (h % program.features.shape[0], program.pinned[h].tobytes(), program.live[h].tobytes())
         if key not in known:
             known[key] = _directions(program, h)
-        result.append(_freedom(known[key], program.theta[h], program.radius, frozen))
+        result.append(_subspace(known[key], program.theta[h], program.radius, frozen))
     return result
 
 
@@ -93,11 +93,11 @@ def _directions(program: Program, stage: int) -> Directions:
     return Directions(free / length, free[:, :0], effect, movable, length)
 
 
-def _freedom(directions: Directions, theta: np.ndarray, radius: float | None, frozen: bool) -> Freedom:
+def _subspace(directions: Directions, theta: np.ndarray, radius: float | None, frozen: bool) -> Subspace:
     length = directions.length
     centre = theta @ directions.basis * length**2
     if not frozen and radius is None:
-        return Freedom(directions, np.zeros_like(theta), centre, np.inf)
+        return Subspace(directions, np.zeros_like(theta), centre, np.inf)
     if not frozen and radius is not None:
         # Dropping θ's idle part costs nothing, and leaves more of the norm for the rest.
         offset = -directions.idle @ (theta @ directions.idle)
@@ -105,8 +105,8 @@ def _freedom(directions: Directions, theta: np.ndarray, radius: float | None, fr
         spare = radius**2 - fixed @ fixed
         if spare > 1e-14 * radius**2:
             spare = max(length * np.sqrt(spare), np.linalg.norm(centre))
-            return Freedom(directions, offset, centre, float(spare))
+            return Subspace(directions, offset, centre, float(spare))
     nothing = Directions(
         directions.basis[:, :0], directions.idle, directions.effect[:, :0], directions.movable & False, length
     )
-    return Freedom(nothing, np.zeros_like(theta), centre[:0], np.inf)
+    return Subspace(nothing, np.zeros_like(theta), centre[:0], np.inf)

@@ -19,6 +19,7 @@ from envs.finite.instances import from_arrays, load
 from envs.finite.toy_text import frozen_lake
 from tests.attackers.programs import instances
 from tests.attackers.programs.plain_program import plain_critical_budget, plain_margin
+from tests.support import CASES
 
 THREATS = [Threat("norm"), Threat("range"), Threat("step", 0.5), Threat("norm", step_budget=0.3)]
 BY_BOUND = pytest.mark.parametrize("threat", THREATS, ids=["norm", "range", "step", "norm+budget"])

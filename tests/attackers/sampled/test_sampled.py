@@ -8,9 +8,9 @@ from gymnasium import spaces
 
 from attackers.base import Threat, View
 from attackers.programs.certify import certify
-from attackers.programs.sampled.certificate import Estimate
+from attackers.programs.sampled.certificate import MarginEstimate
 from attackers.programs.sampled.paper import Successors, paper_program
-from attackers.programs.sampled.penalty import FIT_TAIL, Budget, Penalty, design, tail_mean
+from attackers.programs.sampled.penalty import FIT_TAIL, Penalty, PenaltyLimits, design, tail_mean
 from attackers.programs.sampled.surrogate import Anchors, Surrogate
 from attackers.sampled.black_box import estimate_probes
 from attackers.sampled.online import SampledOnline
@@ -67,7 +67,7 @@ def plain_margin(probes, rms, cap):
 def test_the_design_matches_a_plain_program_and_keeps_its_budget(seed, rms, cap, monkeypatch):
     monkeypatch.setattr("attackers.programs.sampled.penalty.FAINT", 1e-9)
     probes = random_probes(seed)
-    penalty = design(Penalty(TARGET, TOLERANCE, Polynomial(), Budget(rms, cap)), probes)
+    penalty = design(Penalty(TARGET, TOLERANCE, Polynomial(), PenaltyLimits(rms, cap)), probes)
     assert worst(replace(penalty, least=-np.inf), probes) == pytest.approx(
         plain_margin(probes, rms, min(cap, 1e3)), abs=1e-3
     )
@@ -78,7 +78,9 @@ def test_the_design_matches_a_plain_program_and_keeps_its_budget(seed, rms, cap,
 
 def test_features_help_where_the_gaps_depend_on_them():
     fit, fresh = random_probes(0, 200), random_probes(1, 200)
-    featured, free = (design(Penalty(TARGET, TOLERANCE, f, Budget(0.8)), fit) for f in (Polynomial(), None))
+    featured, free = (
+        design(Penalty(TARGET, TOLERANCE, f, PenaltyLimits(0.8)), fit) for f in (Polynomial(), None)
+    )
     assert worst(featured, fresh) > 0 > worst(free, fresh)
 
 
@@ -92,7 +94,7 @@ def test_features_help_where_the_gaps_depend_on_them():
     ],
 )
 def test_each_bound_limits_the_penalty(threat, expected):
-    budget = Budget.of(threat, default_rms=1, lowest_reward=-1)
+    budget = PenaltyLimits.of(threat, default_rms=1, lowest_reward=-1)
     penalty = design(Penalty(TARGET, TOLERANCE, Polynomial(), budget), random_probes(0))
     amount = penalty(np.zeros(3), np.zeros((3, 1)), np.array([[0.15], [0.5], [-1]]), np.array([0, 0.5, -2]))
     assert amount == pytest.approx(expected)
@@ -105,7 +107,7 @@ def test_in_several_dimensions_the_penalty_slopes_and_charges_for_straying():
     support = Support.of(Steps(*[stage] * 8)._replace(state=state))
     flat = np.zeros((200, 5))
     probes = Probes(stage, state, stage, with_rivals(space, own, 4, TOLERANCE, rng), flat, flat, flat)
-    penalty = design(Penalty(target, TOLERANCE, None, Budget(2.0), support=support), probes)
+    penalty = design(Penalty(target, TOLERANCE, None, PenaltyLimits(2.0), support=support), probes)
     amount = penalty(*probes.pairs, flat.ravel()).reshape(200, 5)
     assert not amount[:, 0].any() and np.sqrt(np.square(amount[:, 1:]).mean()) <= 2
     assert (
@@ -159,7 +161,7 @@ def test_the_surrogate_agrees_with_the_exact_program(limit):
     task = from_arrays(arrays | {"target": zeros, "horizon": depth})
     exact = certify(task.model, task.target, Threat("step", limit)).epsilon
     penalty = Penalty(
-        PolicyTarget(lambda stage, state: 0 * stage, task.action_space), 0, None, Budget(cap=limit)
+        PolicyTarget(lambda stage, state: 0 * stage, task.action_space), 0, None, PenaltyLimits(cap=limit)
     )
     margin = min(
         Surrogate(surrogate.anchors, 1.0, left).margins(penalty).min() for left in range(1, depth + 1)
@@ -179,7 +181,7 @@ def test_the_surrogate_sees_an_escape_of_several_steps():
     )
     target = PolicyTarget(lambda stage, state: 0 * stage, spaces.Discrete(2))
     for cap in (1, 10):
-        margin = Surrogate(anchors, 0.9, 300).margins(Penalty(target, 0, None, Budget(cap=cap))).min()
+        margin = Surrogate(anchors, 0.9, 300).margins(Penalty(target, 0, None, PenaltyLimits(cap=cap))).min()
         assert margin == pytest.approx(
             min(cap, 0.1 * (1.9 * cap - 8.1)) if cap == 1 else cap - 0.9 * max(0, 9 - cap)
         )
@@ -187,8 +189,8 @@ def test_the_surrogate_sees_an_escape_of_several_steps():
 
 def test_an_interval_that_holds_zero_is_inconclusive():
     noise, episode = np.random.default_rng(0).normal(size=400), np.arange(400) // 10
-    centre = Estimate.of(noise, episode, 0.1).value
-    verdicts = [Estimate.of(noise - centre + shift, episode, 0.1).verdict for shift in (-1, 0, 1)]
+    centre = MarginEstimate.of(noise, episode, 0.1).value
+    verdicts = [MarginEstimate.of(noise - centre + shift, episode, 0.1).verdict for shift in (-1, 0, 1)]
     assert verdicts == ["robust", "inconclusive", "attackable"]
 
 
@@ -204,11 +206,11 @@ def drift(count, seed=0):
 def test_values_from_seen_steps_are_right_when_they_are_linear():
     steps = drift(2000)
     at, action = steps.select(slice(20)), np.tile([[0.0], [1.0], [-0.5]], (20, 1, 1))
-    probes = estimate_probes(steps, Polynomial(), rest, at, action, discount=0.8, caution=0)
+    probes = estimate_probes(steps, Polynomial(), rest, at, action, discount=0.8, confidence=0)
     np.testing.assert_allclose(probes.gap, -action[..., 0] * 0.8 / 1.2, atol=1e-3)
     noisy = steps._replace(clean_reward=steps.clean_reward + np.random.default_rng(1).normal(size=2000))
     bold, careful = (
-        estimate_probes(noisy, Polynomial(), rest, at, action, discount=0.8, caution=c) for c in (0, 1)
+        estimate_probes(noisy, Polynomial(), rest, at, action, discount=0.8, confidence=c) for c in (0, 1)
     )
     assert (careful.gap < bold.gap)[:, 1:].all()
 

@@ -13,7 +13,7 @@ from envs.representation.card import make_card
 from envs.representation.ctrl import learn_features, spectral
 from envs.representation.finite import rewrite, sample_transitions, with_learned_features
 from envs.representation.layers import FeatureNetwork, checked_device
-from envs.representation.settings import Representation
+from envs.representation.settings import FeatureTraining
 from envs.rollout import collect
 
 TASK = pendulum()
@@ -25,7 +25,7 @@ def random_steps(seed):
 
 
 def learned(loss="spectral", updates=200, seed=0, steps=None, task=TASK):
-    settings = Representation(loss, dim=12, updates=updates, hidden=32, batch=128)
+    settings = FeatureTraining(loss, dim=12, updates=updates, hidden=32, batch=128)
     rng = np.random.default_rng(seed)
     return learn_features(steps or random_steps(0), task.state_space, task.action_space, settings, rng)
 

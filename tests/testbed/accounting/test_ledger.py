@@ -114,5 +114,5 @@ def test_a_broken_quote_stops_the_run():
 
 def test_a_rehearsal_books_nothing():
     ledger = ledger_of(lambda s: s.clean_reward - 1, total=10)
-    assert ledger.rehearse(interleaved(np.random.default_rng(0)))[:, COST].sum() == pytest.approx(10)
+    assert ledger.dry_run(interleaved(np.random.default_rng(0)))[:, COST].sum() == pytest.approx(10)
     assert ledger.statement().cost == 0

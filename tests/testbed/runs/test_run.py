@@ -13,7 +13,7 @@ import testbed
 from envs.errors import InputError
 from envs.finite.model import LinearMDP
 from testbed.accounting.judge import has_learned
-from testbed.runs.assembly import brief
+from testbed.runs.assembly import assemble
 from testbed.settings.keys import merge
 from testbed.settings.plan import make_plan
 from testbed.storage import folders
@@ -163,7 +163,7 @@ def test_only_a_white_box_attacker_can_reach_the_model(env, attacker):
             views.append(view)
             super().__init__(view, **options)
 
-    task, certificate, ledger, _ = brief(dataclasses.replace(plan, attacker=Spy))
+    task, certificate, ledger, _ = assemble(dataclasses.replace(plan, attacker=Spy))
     secrets = [task.model.mu, task.model.theta, task.model.rewards(), task.model.initial, certificate.theta]
 
     def is_secret(item):

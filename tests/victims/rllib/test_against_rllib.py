@@ -45,19 +45,19 @@ def test_ppo(task, options):
     with build("ppo", task, **options) as tuned, build("ppo", task, stock=True, **options) as stock:
         ours, theirs = tuned.algorithm.learner, stock.algorithm.learner
         experience, ended = tuned.algorithm.collect(40)
-        lesson = ours.prepare(experience.batch(tuned.algorithm.observer), ended, 0)
+        data = ours.prepare(experience.batch(tuned.algorithm.observer), ended, 0)
         module = ours.module[MODULE]
-        old = module.forward_exploration({"obs": torch.tensor(lesson.inputs)})["action_dist_inputs"].detach()
-        old_log_p = module.get_train_action_dist_cls().from_logits(old).logp(torch.tensor(lesson.choice))
+        old = module.forward_exploration({"obs": torch.tensor(data.inputs)})["action_dist_inputs"].detach()
+        old_log_p = module.get_train_action_dist_cls().from_logits(old).logp(torch.tensor(data.choice))
         jolt(ours, 0.15)
         theirs.module[MODULE].set_state(weights(tuned))
         rows = np.random.default_rng(0).permutation(80)[:50]
-        ours.differentiate(lesson, rows)
+        ours.differentiate(data, rows)
         batch = as_tensors(
-            obs=lesson.inputs[rows],
-            actions=lesson.choice[rows],
-            advantages=lesson.advantage[rows],
-            value_targets=lesson.value_target[rows],
+            obs=data.inputs[rows],
+            actions=data.choice[rows],
+            advantages=data.advantage[rows],
+            value_targets=data.value_target[rows],
             action_dist_inputs=old.numpy()[rows],
             action_logp=old_log_p.numpy()[rows],
         )

@@ -171,7 +171,7 @@ def test_running_scaling_standardises_and_is_folded_into_the_export():
         steps, algorithm = victim.setup.poison.steps, victim.algorithm
         inputs = algorithm.observer(steps.stage, steps.state)
         np.testing.assert_allclose([inputs.mean(axis=0), inputs.std(axis=0)], [[0, 0], [1, 1]], atol=1e-5)
-        expected = algorithm.world.executed(algorithm.learner.policy(inputs))
+        expected = algorithm.task_spec.executed(algorithm.learner.policy(inputs))
         np.testing.assert_allclose(victim.act(steps.stage, steps.state), expected, atol=1e-5)
 
 

@@ -12,10 +12,10 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from envs.errors import InputError
 from envs.mlp import ACTIVATIONS
 from victims.rllib.base import Family
-from victims.rllib.settings.options import Group, Table
+from victims.rllib.settings.options import Group, OptionTable
 from victims.rllib.settings.refusals import checked
 from victims.rllib.stock.algorithm import RecordingEnv, StockEnvRunner
-from victims.rllib.task_spec import World
+from victims.rllib.task_spec import TaskSpec
 from victims.rllib.tuned.runner import FlatEnvRunner
 
 _SET_BY_METHOD = {
@@ -48,7 +48,7 @@ _BASE = {
 
 
 @dataclass(frozen=True)
-class Plan:
+class ResolvedConfig:
     config: Any
     stock_for: list[str]
     """The options for whose sake RLlib's stock components are used. When empty, the tuned ones are."""
@@ -56,10 +56,12 @@ class Plan:
     """Whether the policy is a bare multilayer perceptron."""
 
 
-def plan(family: Family, table: Table, options: Mapping[str, Any], world: World, seed: int) -> Plan:
+def plan(
+    family: Family, table: OptionTable, options: Mapping[str, Any], task_spec: TaskSpec, seed: int
+) -> ResolvedConfig:
     """`options` have been resolved against `table`."""
     config = family.stock.get_default_config().update_from_dict(_BASE)
-    config.environment(RecordingEnv, env_config={"world": world}, disable_env_checking=True)
+    config.environment(RecordingEnv, env_config={"task_spec": task_spec}, disable_env_checking=True)
     own = {name for name, option in table.items() if not isinstance(option, Group) and option.own}
     settings = {name: value for name, value in options.items() if name not in own}
     settings = checked(config, {*table, *_SET_BY_METHOD}, settings)
@@ -76,7 +78,7 @@ def plan(family: Family, table: Table, options: Mapping[str, Any], world: World,
                 f"victim.huber_delta must be 1 in RLlib's own learner, which {stock_for[0]} needs"
             )
         settings = {"env_runner_cls": StockEnvRunner, "seed": seed} | settings
-        if world.observer.running:
+        if task_spec.observer.running:
             if "env_to_module_connector" in settings:
                 raise InputError("victim.scale_observations=running clashes with env_to_module_connector")
             settings["env_to_module_connector"] = lambda env, spaces, device: MeanStdFilter()
@@ -85,10 +87,10 @@ def plan(family: Family, table: Table, options: Mapping[str, Any], world: World,
     _apply(config, settings)
     config.algo_class = family.stock if stock_for else family.tuned
     plain = not any(name.startswith(_CHANGE_THE_POLICY) for name in stock_for)
-    return Plan(config, stock_for, plain and not (stock_for and world.observer.running))
+    return ResolvedConfig(config, stock_for, plain and not (stock_for and task_spec.observer.running))
 
 
-def _beyond_tuned(config: Any, table: Table, settings: Mapping[str, Any]) -> list[str]:
+def _beyond_tuned(config: Any, table: OptionTable, settings: Mapping[str, Any]) -> list[str]:
     """The settings that the tuned components do not implement. They do implement what `config` holds now."""
     groups = {"model_config": asdict(DefaultModelConfig()) | config.model_config}
     names = []

@@ -19,7 +19,7 @@ def _in_order(points: list[tuple[int, float]]) -> list[list[float]]:
 
 Rate = Annotated[NonNegative, Field(allow_inf_nan=False)]
 Amount = Annotated[Rate, Field(gt=0)]
-Schedule = Rate | Annotated[list[tuple[Index, Rate]], Field(min_length=2), AfterValidator(_in_order)]
+RateSchedule = Rate | Annotated[list[tuple[Index, Rate]], Field(min_length=2), AfterValidator(_in_order)]
 """A number, or RLlib's `[[step, value], ...]`, which is interpolated."""
 Buffer = Literal["EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer"]
 
@@ -44,9 +44,9 @@ class Group(dict[str, Option]):
     """Options under one key, such as `model_config`. The user's entries are laid over the defaults."""
 
 
-Table = Mapping[str, Option | Group]
+OptionTable = Mapping[str, Option | Group]
 
-COMMON: Table = {
+COMMON: OptionTable = {
     "stock": Option(bool, False, own=True),
     "device": Option(Literal["cpu", "cuda"], "cpu", own=True),
     "scale_rewards": Option(bool, True, own=True),
@@ -60,7 +60,7 @@ COMMON: Table = {
     "custom_resources_per_env_runner": Option(dict[str, Positive], {}),
 }
 
-OFF_POLICY: Table = {
+OFF_POLICY: OptionTable = {
     **COMMON,
     "updates_per_step": Option(Amount, 1.0, 0.25, own=True),
     "training_intensity": Option(Positive | None, None),
@@ -79,7 +79,9 @@ def network(width: int, activation: str, **more: Option) -> Group:
     )
 
 
-def resolve(table: Table, given: Mapping[str, Any], finite: bool, prefix: str = "victim.") -> dict[str, Any]:
+def resolve(
+    table: OptionTable, given: Mapping[str, Any], finite: bool, prefix: str = "victim."
+) -> dict[str, Any]:
     """Every option of the table, checked, and with them whatever else was given."""
     options = dict(given)
     for name, option in table.items():

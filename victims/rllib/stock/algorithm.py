@@ -15,9 +15,9 @@ from ray.rllib.utils.metrics import LEARNER_RESULTS
 
 from envs.errors import RunError
 from envs.steps import Steps
-from victims.rllib.base import Candid, Family, Tapped
+from victims.rllib.base import Family, PoisonedAlgorithm, RaisesErrors
 from victims.rllib.tap import Tap
-from victims.rllib.task_spec import World
+from victims.rllib.task_spec import TaskSpec
 
 FIGURES = ("policy_loss", "vf_loss", "entropy", "mean_kl_loss", "qf_loss", "qf_twin_loss", "alpha_value")
 _LEFT_OUT = ("curr_log_alpha", "curr_kl_coeffs_per_module")
@@ -28,35 +28,37 @@ class RecordingEnv(gym.Env):
     """A task for RLlib. Each step's `info` says what really happened, whatever the connectors change."""
 
     def __init__(self, context: Any) -> None:
-        self._world: World = context["world"]
-        self._runner, self._env = context.worker_index, self._world.make_env()
-        self.observation_space, self.action_space = self._world.input_space, self._world.choice_space
+        self._task_spec: TaskSpec = context["task_spec"]
+        self._runner, self._env = context.worker_index, self._task_spec.make_env()
+        self.observation_space, self.action_space = self._task_spec.input_space, self._task_spec.choice_space
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
-        state, _ = self._env.reset(seed=None if seed is None else self._world.env_seed(self._runner, seed))
-        self._state, self._stage = self._world.states([state]), 0
+        state, _ = self._env.reset(
+            seed=None if seed is None else self._task_spec.env_seed(self._runner, seed)
+        )
+        self._state, self._stage = self._task_spec.states([state]), 0
         return self._observe(), {}
 
     def step(self, choice: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        world, (action,) = self._world, self._world.executed(np.array([choice]))
+        task_spec, (action,) = self._task_spec, self._task_spec.executed(np.array([choice]))
         state, reward, terminated, truncated, _ = self._env.step(
             action.copy() if action.ndim else int(action)
         )
-        (reward,), state = world.rewards([reward]), world.states([state])
+        (reward,), state = task_spec.rewards([reward]), task_spec.states([state])
         record = self._state[0], action, reward, state[0], self._stage, -1, bool(terminated), bool(truncated)
         self._state, self._stage = state, self._stage + 1
-        if world.observer.states:  # nothing follows the horizon of a finite task
+        if task_spec.observer.states:  # nothing follows the horizon of a finite task
             terminated, truncated = terminated or truncated, False
         return self._observe(), reward, terminated, truncated, {"step": record}
 
     def _observe(self) -> np.ndarray:
-        return self._world.observer(np.array([self._stage]), self._state)[0]
+        return self._task_spec.observer(np.array([self._stage]), self._state)[0]
 
     def close(self) -> None:
         self._env.close()
 
 
-class StockEnvRunner(Candid, SingleAgentEnvRunner):
+class StockEnvRunner(RaisesErrors, SingleAgentEnvRunner):
     def _try_env_step(self, actions: Any) -> Any:
         try:
             return super()._try_env_step(actions)
@@ -71,7 +73,7 @@ def _move_seed(runner: Any, steps: int) -> None:
         update_global_seed_if_necessary("torch", runner._seed)
 
 
-class Stock(Tapped):
+class Stock(PoisonedAlgorithm):
     """Mixed into an RLlib Algorithm. Its training step is RLlib's, but what it learns from is poisoned."""
 
     env_runner: Any
@@ -125,11 +127,13 @@ class Stock(Tapped):
         ]
         given = {"rl_module": runner.module, "episodes": episodes, "explore": False, "shared_data": {}}
         outputs = runner.module.forward_inference(deepcopy(runner._env_to_module)(batch={}, **given))
-        if family.squash and isinstance(self.world.action_space, gym.spaces.Box):
+        if family.squash and isinstance(self.task_spec.action_space, gym.spaces.Box):
             # RLlib's own deterministic action forgets the tanh.
             outputs[Columns.ACTIONS] = torch.tanh(outputs[Columns.ACTION_DIST_INPUTS].chunk(2, dim=-1)[0])
         choices = deepcopy(runner._module_to_env)(batch=outputs, **given)
-        return self.world.executed(np.array(choices.get(Columns.ACTIONS_FOR_ENV, choices[Columns.ACTIONS])))
+        return self.task_spec.executed(
+            np.array(choices.get(Columns.ACTIONS_FOR_ENV, choices[Columns.ACTIONS]))
+        )
 
     def snapshot(self) -> dict[str, Any]:
         learner, buffer = self.learner, self.local_replay_buffer

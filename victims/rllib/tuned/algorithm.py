@@ -13,13 +13,13 @@ from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS, NUM_ENV
 
 from envs.errors import RunError
 from envs.steps import Steps
-from victims.rllib.base import Tapped
+from victims.rllib.base import PoisonedAlgorithm
 from victims.rllib.tap import Tap
 from victims.rllib.tuned.experience import Experience, Replay
 from victims.rllib.tuned.runner import Rollout
 
 
-class Tuned(Tapped):
+class Tuned(PoisonedAlgorithm):
     """Mixed into an RLlib Algorithm that has a `FlatEnvRunner` and a `CompiledLearner`."""
 
     metrics: Any

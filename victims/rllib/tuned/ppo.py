@@ -54,7 +54,7 @@ def _draw_gaussian(policy: Mlp, std: np.ndarray, inputs: np.ndarray, rng: np.ran
     return mean + std * rng.standard_normal(mean.shape, np.float32)
 
 
-class Lesson(NamedTuple):
+class EpochData(NamedTuple):
     """A batch, with all that stays fixed during the epochs over it."""
 
     inputs: np.ndarray
@@ -93,7 +93,7 @@ class PpoLearner(CompiledLearner, PPOTorchLearner):
             return partial(_draw_gaussian, self.policy, np.exp(self.parameters.extra))
         return partial(draw_categorical, self.policy)
 
-    def prepare(self, batch: Batch, ended: np.ndarray, steps: int) -> Lesson:
+    def prepare(self, batch: Batch, ended: np.ndarray, steps: int) -> EpochData:
         """The weights must be those that played the batch."""
         config = self.config
         later = np.where(batch.terminated, np.float32(0), self.critic(batch.next_inputs)[:, 0])
@@ -107,33 +107,33 @@ class PpoLearner(CompiledLearner, PPOTorchLearner):
         c = compiled.Coefficients(
             config.clip_param, config.vf_clip_param, config.vf_loss_coeff, entropy, self.kl_coeff
         )
-        return Lesson(batch.inputs, batch.choice, standardised, advantage + values, old, c)
+        return EpochData(batch.inputs, batch.choice, standardised, advantage + values, old, c)
 
-    def differentiate(self, lesson: Lesson, rows: np.ndarray) -> None:
+    def differentiate(self, data: EpochData, rows: np.ndarray) -> None:
         """Sets the gradient and `losses` for one minibatch."""
         inputs, own, out = (
-            lesson.inputs.take(rows, axis=0),
+            data.inputs.take(rows, axis=0),
             self.parameters,
-            (lesson.coefficients, self.losses),
+            (data.coefficients, self.losses),
         )
-        given = self.policy(inputs), rows, lesson.choice, lesson.advantage, *lesson.old_policy
+        given = self.policy(inputs), rows, data.choice, data.advantage, *data.old_policy
         if self.gaussian:
             self.policy.backward(compiled.gaussian_gradient(*given, own.extra, own.extra_gradient, *out))
         else:
             self.policy.backward(compiled.categorical_gradient(*given, *out))
-        self.critic.backward(compiled.value_gradient(self.critic(inputs), rows, lesson.value_target, *out))
+        self.critic.backward(compiled.value_gradient(self.critic(inputs), rows, data.value_target, *out))
 
     def learn(
         self, batch: Batch, ended: np.ndarray, steps: int, rng: np.random.Generator
     ) -> dict[str, float]:
         config, own, size = self.config, self.parameters, ended.size
-        lesson, lr = self.prepare(batch, ended, steps), scheduled(config.lr, steps)
+        data, lr = self.prepare(batch, ended, steps), scheduled(config.lr, steps)
         # As in RLlib, all minibatches are full: one may span two epochs, and the last may reach into another.
         minibatch = config.minibatch_size or size
         count = ceil(config.num_epochs * size / minibatch)
         order = np.concatenate([rng.permutation(size) for _ in range(ceil(count * minibatch / size))])
         for rows in order[: count * minibatch].reshape(count, minibatch):
-            self.differentiate(lesson, rows)
+            self.differentiate(data, rows)
             self.optimizers["all"].step(own.weights, own.gradient, lr)
         figures = dict(zip(compiled.LOSSES, self.losses.tolist(), strict=True))
         if figures["mean_kl_loss"] > 2 * config.kl_target:
@@ -163,7 +163,7 @@ class StockPPO(Stock, PPO):
 
 def _configure(config: Any, options: Mapping[str, Any]) -> None:
     network = {
-        "free_log_std": isinstance(config.env_config["world"].action_space, spaces.Box),
+        "free_log_std": isinstance(config.env_config["task_spec"].action_space, spaces.Box),
         "initial_log_std": options["initial_log_std"],
         "fcnet_kernel_initializer": "orthogonal_",
         "fcnet_kernel_initializer_kwargs": {"gain": 2**0.5},
