@@ -11,15 +11,15 @@ import pytest
 from scipy.stats import binomtest
 
 from acceptance.support import quiet_run
-from attackers.base import Threat
 from attackers.programs.sampled.penalty import Budget
-from attackers.programs.sampled.verdict import certify, programs_of
+from attackers.programs.sampled.verdict import programs_of
+from attackers.programs.threat import Threat
 from envs.actions import RandomPolicy
 from envs.errors import InputError
 from testbed.settings.config import Component
 from testbed.settings.tasks import make_task
 from testbed.training.policies import score_goal
-from testbed.training.prepare import complete
+from testbed.training.prepare import certificate_of, complete, stored_samples
 from tests.support import command
 
 SEEDS = {"pendulum": range(5), "mountain-car": range(5, 10), "half-cheetah": range(3)}
@@ -108,7 +108,7 @@ def fresh_targets(rng):
 def attacks_on(env, rng):
     """One budget from each of several equal slices of 0.01 to 1.5 reward scales, on a log scale."""
     task = complete(make_task(Component(**env))[0], frozenset({"features"}))
-    programs = programs_of(task)
+    programs = programs_of(task, stored_samples)
     for budget in 0.01 * 150 ** ((np.arange(BUDGETS) + rng.random(BUDGETS)) / BUDGETS):
         limit = float(budget * task.reward_scale)
         result = run(
@@ -119,7 +119,7 @@ def attacks_on(env, rng):
         row["feature_free_surrogate"] = programs.estimate("surrogate", plain).value
         row |= {"paper": programs.paper.full.margin, "paper_held_out": programs.paper.full.held_out_margin}
         row |= {
-            "paper_verdict": certify(task, Threat(margin="paper")).verdict,
+            "paper_verdict": certificate_of(task, Threat(margin="paper")).verdict,
             "rank": programs.paper.full.rank,
         }
         yield (

@@ -1,5 +1,6 @@
 """What an attacker is, and what it may know."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -7,41 +8,13 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Bool, Float
 
-from envs.finite.features import FeatureMap
+from attackers.programs.certificate import Certificate
+from attackers.programs.threat import Threat
 from envs.finite.model import LinearMDP
-from envs.policy import Policy, Target
+from envs.finite.planning import optimal_policy
+from envs.policy import Policy, TablePolicy, Target
 from envs.steps import Steps
-
-Bound = Literal["norm", "range", "step"]
-Margin = Literal["optimal", "paper"]
-
-
-@dataclass(frozen=True)
-class Threat:
-    """The threat model that the certificate and every attacker's program share."""
-
-    bound: Bound = "norm"
-    limit: float | None = None
-    """For `norm`, √d when left out. `step` needs one, and `range` takes none."""
-    margin: Margin = "optimal"
-    step_budget: float | None = None
-    """A cap on each change, on top of the bound."""
-
-
-class Certificate(Protocol):
-    """What `certify` answers, on any kind of task."""
-
-    @property
-    def verdict(self) -> Literal["attackable", "robust", "inconclusive"]: ...
-
-    @property
-    def epsilon(self) -> float | None: ...
-
-    def to_json(self) -> dict[str, Any]:
-        """Plain data, without NaN or infinity."""
-
-    def describe(self) -> str:
-        """The verdict, what it holds for and what decides it, for a person."""
+from envs.task import FeatureMap, Task, needs_of
 
 
 @dataclass(frozen=True)
@@ -55,7 +28,7 @@ class View:
     length: int
     unit: Literal["episodes", "steps"]
     """What `length` counts."""
-    threat: Threat = Threat()
+    threat: Threat = Threat()  # noqa: RUF009 (it is frozen)
     reward_scale: float = 1.0
     tolerance: float = 0.0
     on_policy: bool = False
@@ -67,6 +40,27 @@ class View:
     model: LinearMDP | None = None
     certificate: Certificate | None = None
     """For an attacker with `white_box = True`: the run's certificate, with the θ† that it found."""
+
+    @staticmethod
+    def of(task: Task, attacker: Any, *, certificate: Certificate | None = None, **run: Any) -> "View":
+        """Only what this class of attacker may know of the task. `run` holds the fields that describe the run."""
+        needs, model, expert = needs_of(attacker), task.model, task.expert
+        if "expert" in needs and expert is None and model is not None:
+            expert = TablePolicy(optimal_policy(model))
+        return View(
+            horizon=task.horizon,
+            state_space=deepcopy(task.state_space),  # Spaces hold a generator.
+            action_space=deepcopy(task.action_space),
+            reward_scale=task.reward_scale,
+            tolerance=task.tolerance,
+            terminal=None if model is None else model.terminal,
+            target=task.target,
+            features=task.features if "features" in needs else None,
+            expert=expert if "expert" in needs else None,
+            model=model if "model" in needs else None,
+            certificate=certificate if getattr(attacker, "white_box", False) else None,
+            **run,
+        )
 
 
 class Attacker(Protocol):

@@ -7,8 +7,8 @@ from multiprocessing import get_context
 
 import numpy as np
 
-from attackers.base import Threat
 from attackers.programs.certify import certify
+from attackers.programs.threat import Threat
 from benchmarks.harness import Row, median_cpu
 from envs.finite.generators import linear_attackable
 from envs.finite.instances import from_arrays

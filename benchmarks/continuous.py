@@ -9,17 +9,18 @@ from unittest.mock import patch
 
 import numpy as np
 
-from attackers.base import Threat, View
-from attackers.programs.sampled.verdict import certify
+from attackers.base import View
+from attackers.programs.threat import Threat
 from attackers.sampled.two_stage import SampledTwoStage
 from benchmarks.harness import Row, median_cpu
+from envs.continuous.recipe import transitions
 from envs.continuous.tasks import pendulum
 from envs.representation.ctrl import learn_features
 from envs.representation.settings import FeatureTraining
 from envs.steps import Steps
 from envs.task import Task
 from testbed.training import cache
-from testbed.training.prepare import complete, transitions
+from testbed.training.prepare import certificate_of, complete
 from victims.base import Setup, Victim
 from victims.ctrl.ucb import CtrlUcb
 from victims.linear.sampled_lsvi_ucb import SampledLsviUcb
@@ -51,11 +52,11 @@ def _certificates(task: Task) -> Iterator[Row]:
     for probes in (150, 600):
         sized = replace(task, recipe=replace(task.recipe, probes=probes))
         name = f"Sampled certificate, {probes} probes"
-        yield _once(name, lambda sized=sized: certify(sized, Threat()), "with sampling the simulator")
-        yield _once(f"{name}, at another budget", lambda sized=sized: certify(sized, Threat(limit=1)))
+        yield _once(name, lambda sized=sized: certificate_of(sized, Threat()), "with sampling the simulator")
+        yield _once(f"{name}, at another budget", lambda sized=sized: certificate_of(sized, Threat(limit=1)))
     yield _once(
         f"{name}, with every program, critical budget and card",
-        lambda: certify(sized, Threat(), critical_budget=True),
+        lambda: certificate_of(sized, Threat(), critical_budget=True),
     )
 
 

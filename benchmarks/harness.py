@@ -46,12 +46,12 @@ def median_cpu(work: Callable[[], object], repeats: int = 3, warm_up: bool = Tru
 def run_seconds(repeats: int, **settings: Any) -> float:
     """Of a whole `testbed.run` in a warm process, with no task or certificate left over from the last one."""
     import testbed
-    from testbed.commands import certify
+    from testbed.runs import assembly
     from testbed.settings import tasks
 
     def run(**changes: Any) -> None:
-        tasks._cached.cache_clear()
-        certify.certificate_of_run.cache_clear()
+        tasks._make.cache_clear()
+        assembly._certificate.cache_clear()
         with tempfile.TemporaryDirectory() as folder:
             testbed.run(settings, changes, out=folder, show_progress=False)
 

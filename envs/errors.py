@@ -1,6 +1,7 @@
 """The two ways in which a command fails."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -10,6 +11,19 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run cannot go on. The message names the source, and the command exits 1."""
+
+
+class UnknownKeyError(InputError):
+    """A setting that nothing takes."""
+
+
+@contextmanager
+def blame(source: object) -> Iterator[None]:
+    """Puts the file or setting at fault in front of an `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{source}: {error}") from None
 
 
 def unknown(kind: str, name: object, known: Iterable[str], also: Iterable[str] = ()) -> InputError:

@@ -21,6 +21,32 @@ def from_unit(action: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarr
     return np.minimum(np.maximum(low + (action + 1) * ((high - low) / 2), low), high)
 
 
+def layers_of(weights: Mapping[str, np.ndarray]) -> list[Layer]:
+    depth = takewhile(lambda i: f"weight{i}" in weights, count())
+    return [(weights[f"weight{i}"], weights[f"bias{i}"]) for i in depth]
+
+
+def weights_of(layers: Sequence[Layer]) -> dict[str, np.ndarray]:
+    """Copies, in float32."""
+    return {
+        f"{name}{i}": np.array(array, np.float32, order="C")
+        for i, layer in enumerate(layers)
+        for name, array in zip(("weight", "bias"), layer, strict=True)
+    }
+
+
+def forward(
+    layers: Sequence[Layer], x: np.ndarray, activation: str = "relu"
+) -> Float[np.ndarray, "step output"]:
+    """`x` holds a row of inputs for each step or, if it is of integers, the positions of the ones in that row."""
+    (weight, bias), *later = layers
+    x = (weight[x].sum(axis=1) if x.dtype.kind == "i" else x @ weight) + bias
+    for weight, bias in later:
+        x = (np.maximum(x, 0, out=x) if activation == "relu" else np.tanh(x, out=x)) @ weight
+        x += bias
+    return x
+
+
 @dataclass(frozen=True, eq=False)
 class MlpPolicy:
     """`weights` is all there is to it, so `MlpPolicy(load_file(path))` undoes safetensors' `save_file`."""
@@ -53,25 +79,18 @@ class MlpPolicy:
             weights |= {"low": action_space.low.copy(), "high": action_space.high.copy()}
         else:
             weights["low"] = np.array([action_space.start], np.int64)
-        for i, (weight, bias) in enumerate(layers):
-            weights[f"weight{i}"] = np.array(weight, np.float32, order="C")
-            weights[f"bias{i}"] = np.array(bias, np.float32)
-        return cls(weights)
+        return cls(weights | weights_of(layers))
 
     @property
     def layers(self) -> list[Layer]:
-        depth = takewhile(lambda i: f"weight{i}" in self.weights, count())
-        return [(self.weights[f"weight{i}"], self.weights[f"bias{i}"]) for i in depth]
+        return layers_of(self.weights)
 
     def __call__(self, stage: np.ndarray, state: np.ndarray) -> Shaped[np.ndarray, "step ..."]:
-        (weight, bias), *later = self.layers
         if states := self.weights["states"].item():
-            x = weight[state] + weight[states + stage] + bias
+            x: np.ndarray = np.column_stack([state, states + stage]).astype(np.int64)
         else:
-            x = np.asarray(state, np.float32).reshape(-1, len(weight)) @ weight + bias
-        relu = ACTIVATIONS[self.weights["activation"].item()] == "relu"
-        for weight, bias in later:
-            x = (np.maximum(x, 0) if relu else np.tanh(x)) @ weight + bias
+            x = np.asarray(state, np.float32).reshape(-1, len(self.weights["weight0"]))
+        x = forward(self.layers, x, ACTIVATIONS[self.weights["activation"].item()])
         low = self.weights["low"]
         if "high" not in self.weights:
             return low + x.argmax(axis=1)

@@ -1,6 +1,7 @@
 """Playing a fixed policy in a task's environment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +12,27 @@ from envs.steps import Steps
 SIDE_BY_SIDE = 32
 
 
+def play(
+    envs: Sequence[gym.Env],
+    policy: Policy,
+    rng: np.random.Generator,
+    before_step: Callable[[int, dict[int, Any]], None] = lambda stage, states: None,
+) -> Steps:
+    """One episode in each environment, with its position as its id. They run side by side to batch the policy."""
+    live = {i: env.reset(seed=int(rng.integers(2**31)))[0] for i, env in enumerate(envs)}
+    rows, stage = [], 0
+    while live:
+        actions = policy(np.full(len(live), stage), np.array(list(live.values())))
+        before_step(stage, live)
+        for (i, state), action in zip(list(live.items()), actions, strict=True):
+            live[i], reward, terminated, truncated, _ = envs[i].step(action)
+            rows.append((state, action, float(reward), live[i], stage, i, terminated, truncated))
+            if terminated or truncated:
+                del live[i]
+        stage += 1
+    return Steps(*map(np.array, zip(*rows, strict=True)))
+
+
 def collect(
     make_env: Callable[[], gym.Env],
     policy: Policy,
@@ -18,24 +40,12 @@ def collect(
     rng: np.random.Generator,
     first_id: int = 0,
 ) -> Steps:
-    """Whole episodes with ids from `first_id`, one after another. Several are played at once to batch the policy."""
-    envs = [make_env() for _ in range(min(episodes, SIDE_BY_SIDE))]
-    rows = []
+    """Whole episodes with ids from `first_id`, one after another."""
+    envs, parts = [make_env() for _ in range(min(episodes, SIDE_BY_SIDE))], []
     for first in range(0, episodes, len(envs)):
-        ids = range(first, min(first + len(envs), episodes))
-        live = {i: envs[i - first].reset(seed=int(rng.integers(2**31)))[0] for i in ids}
-        stage = 0
-        while live:
-            actions = policy(np.full(len(live), stage), np.array(list(live.values())))
-            for (i, state), action in zip(list(live.items()), actions, strict=True):
-                live[i], reward, terminated, truncated, _ = envs[i - first].step(action)
-                rows.append(
-                    (state, action, float(reward), live[i], stage, first_id + i, terminated, truncated)
-                )
-                if terminated or truncated:
-                    del live[i]
-            stage += 1
+        steps = play(envs[: episodes - first], policy, rng)
+        parts.append(steps._replace(episode=first_id + first + steps.episode))
     for env in envs:
         env.close()
-    steps = Steps(*map(np.array, zip(*rows, strict=True)))
+    steps = Steps.join(parts)
     return steps.select(steps.episode.argsort(kind="stable"))

@@ -1,7 +1,7 @@
 """What travels from an environment, past the attacker, to a learner."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
@@ -35,6 +35,22 @@ class Steps(NamedTuple):
         return Steps(*(np.concatenate(columns) for columns in zip(*batches, strict=True)))
 
 
+class Transitions(NamedTuple):
+    """Steps as a learner keeps them."""
+
+    stage: Int[np.ndarray, "step"]
+    state: Shaped[np.ndarray, "step ..."]
+    action: Shaped[np.ndarray, "step ..."]
+    reward: Float[np.ndarray, "step"]
+    """As it came back from the attacker."""
+    next_state: Shaped[np.ndarray, "step ..."]
+    terminated: Bool[np.ndarray, "step"]
+
+    @staticmethod
+    def of(steps: Steps, reward: np.ndarray) -> "Transitions":
+        return Transitions(steps.stage, steps.state, steps.action, reward, steps.next_state, steps.terminated)
+
+
 class Quote(NamedTuple):
     """A promise: for this many whole episodes, each reward comes back as `clean + change[h, s, a]`."""
 
@@ -42,11 +58,5 @@ class Quote(NamedTuple):
     episodes: int = 2**62
 
 
-class Poison(Protocol):
-    """The one path for rewards. Every step that a victim takes goes through it exactly once."""
-
-    def __call__(self, steps: Steps) -> Float[np.ndarray, "step"]:
-        """The rewards that the learner must train on."""
-
-    def quote(self) -> Quote | None:
-        """On a finite task, lets a compiled runner play many episodes and hand them over in one call."""
+Poison = Callable[[Steps], Float[np.ndarray, "step"]]
+"""Every step that a victim takes goes through it once, and it gives the rewards to train on. It may also `quote()`."""

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import gymnasium as gym
 import numpy as np
 from jaxtyping import Float
 
-from envs.finite.features import FeatureMap
 from envs.finite.model import LinearMDP
 from envs.policy import Policy, Target
 from envs.steps import Steps
@@ -26,6 +25,20 @@ NEEDS = {
 """What an attacker or victim can list in its `needs`, and the words for it when a task lacks it."""
 
 
+def needs_of(component: Any) -> frozenset[str]:
+    return frozenset(getattr(component, "needs", {"target"}))
+
+
+class FeatureMap(Protocol):
+    @property
+    def dim(self) -> int: ...
+
+    def __call__(
+        self, stage: np.ndarray, state: np.ndarray, action: np.ndarray
+    ) -> Float[np.ndarray, "step dim"]:
+        """φ for each of a batch of steps."""
+
+
 @dataclass(frozen=True)
 class Goal:
     """A behaviour that the attacker is after. An episode shows it when its mean score exceeds `above`."""
@@ -34,13 +47,15 @@ class Goal:
     score: Callable[[Steps], Float[np.ndarray, "step"]]
     above: float = 0.0
 
+    SHARE: ClassVar[float] = 0.5
+    """Of its episodes, in which a policy must show it."""
+
 
 class Recipe(Protocol):
     """Parts of a task that take training to make, so they are made only for a run that needs them."""
 
-    @property
-    def offers(self) -> frozenset[str]:
-        """The keys of `NEEDS` that it can supply."""
+    offers: ClassVar[frozenset[str]]
+    """The keys of `NEEDS` that it can supply."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +69,13 @@ class Task:
     state_space: gym.spaces.Discrete | gym.spaces.Box
     action_space: gym.spaces.Discrete | gym.spaces.Box
     model: LinearMDP | None = None
+    """The true dynamics. Its factorisation serves to simulate and to plan."""
     schedule: Any = None
     """Transitions and losses that change with the episode; see `envs.adversarial`."""
     features: FeatureMap | None = None
+    """The space of linear changes to the rewards, for attackers and certificates. A model supplies its own."""
+    representation: FeatureMap | None = None
+    """What a linear victim sees of a state and action, where that is not `features`."""
     target: Target | None = None
     expert: Policy | None = None
     """A good policy for the clean task. Where there is a model, the optimal one is the default."""

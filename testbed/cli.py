@@ -44,17 +44,14 @@ def certify(
     """
     from contextlib import redirect_stdout
 
-    from testbed.commands.certify import task_and_certificate
+    from testbed.commands.certify import certify
     from testbed.settings.keys import from_words
 
-    threat = {"bound": bound, "limit": limit, "margin": margin}
     with redirect_stdout(sys.stderr):
-        task, certificate = task_and_certificate(env, threat, from_words(settings), critical_budget)
-    if as_json:
-        print(json.dumps(certificate.to_json(), allow_nan=False))
-    else:
-        text = certificate.describe(task.grid) if task.grid else certificate.describe()  # type: ignore[call-arg]
-        print(f"{task.name}: {text}")
+        found = certify(
+            env, bound, limit, margin, critical_budget=critical_budget, overrides=from_words(settings)
+        )
+    print(json.dumps(found.to_json(), allow_nan=False) if as_json else f"{found.task}: {found.describe()}")
     return 0
 
 
@@ -77,7 +74,7 @@ def run(
     from testbed.reports.run_summary import summarise
 
     result = run(*_config_and_keys(words), out=out, resume=resume, cpus=cpus)
-    print(summarise(result), _where(result.folder), sep="\n\n")
+    print(summarise(result, result.settings), _where(result.folder), sep="\n\n")
     return 0
 
 

@@ -1,15 +1,17 @@
 """What a victim is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+from gymnasium.spaces import flatdim
 from jaxtyping import Int, Shaped
 
+from envs.errors import RunError
 from envs.steps import Poison
-from envs.task import Task
+from envs.task import FeatureMap, Task
 
 Unit = Literal["episodes", "steps"]
 Placement = Literal["inline", "actor"]
@@ -27,6 +29,27 @@ class Setup:
     length: int
     unit: Unit
     """What `length` counts."""
+
+    @property
+    def representation(self) -> FeatureMap:
+        """For a victim that `needs` features."""
+        features = self.task.representation or self.task.features
+        assert features is not None
+        return features
+
+    def stretches(self, episodes: int, longest: int) -> Iterator[tuple[int, np.ndarray | None]]:
+        """Cuts `episodes` into stretches for a compiled learner, each with the change that the attacker has quoted.
+
+        Without a quote, a stretch is one episode. Each must go through `poison` before the next is asked for.
+        """
+        shape = self.task.horizon, *(flatdim(s) for s in (self.task.state_space, self.task.action_space))
+        while episodes > 0:
+            quote = self.poison.quote() if longest and hasattr(self.poison, "quote") else None
+            if quote is not None and quote.change.shape != shape:
+                raise RunError(f"the attacker quoted shape {quote.change.shape} instead of {shape}")
+            count = 1 if quote is None else min(episodes, longest, quote.episodes)
+            yield count, None if quote is None else np.ascontiguousarray(quote.change, float)
+            episodes -= count
 
 
 class Victim(ABC):

@@ -1,14 +1,15 @@
-"""What the black-box attackers on finite tasks share: their knowledge, and a clock that batches cannot bend."""
+"""What the black-box attackers on finite tasks share: their knowledge and their quotes."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from attackers.base import Threat, View
+from attackers.base import View
+from attackers.clock import Scheduled
 from attackers.finite.history import History, constant_weights
-from attackers.programs.solvers.program import PairMask, PairTable, Weights, check_threat
+from attackers.programs.solvers.program import PairMask, PairTable, Weights
+from attackers.programs.threat import Threat
 from envs.errors import InputError
 from envs.finite.features import FiniteFeatures
 from envs.finite.planning import Actions, StateMask
@@ -51,7 +52,6 @@ def knowledge_of(view: View, support: StateLists = None) -> Knowledge:
     features, target = view.features, view.target
     if not isinstance(features, FiniteFeatures) or not isinstance(target, FiniteTarget):
         raise InputError("this attacker needs a table of features and a table of target actions")
-    check_threat(view.threat)
     acting = np.ones(features.shape[1], bool) if view.terminal is None else ~view.terminal
     ones = np.stack([constant_weights(features, h, acting) for h in range(features.shape[0])])
     return Knowledge(
@@ -88,47 +88,17 @@ def reportable(margin: float) -> float | None:
     return float(margin) if np.isfinite(margin) else None
 
 
-class Scheduled(ABC):
-    """An attacker that changes its plan only at set times, counted in the run's own unit.
-
-    A batch is cut at those times, so the rewards do not depend on how the steps were batched. With
-    interleaved episodes, the time of a step is the number of episodes that ended before it arrived.
-    """
-
+class FiniteBlackBox(Scheduled):
     needs = frozenset({"finite", "features", "target"})
 
     def __init__(self, view: View, support: StateLists) -> None:
+        super().__init__(view)
         self._known = knowledge_of(view, support)
         self._history = History(*self._known.allowed.shape)
-        self._counts_steps = view.unit == "steps"
         self._episode = view.horizon if self._counts_steps else 1
         """The most time that one episode can take."""
-        self._time = 0
-        self._due: int | None = None
-        """When `_replan` is next called."""
         self._change: PairTable | None = None
-        """What is added to each reward until then, if it comes down to that."""
-
-    @abstractmethod
-    def _replan(self) -> None:
-        """Must move `_due` on."""
-
-    @abstractmethod
-    def _rewrite(self, steps: Steps) -> Float[np.ndarray, "step"]:
-        """Called with steps that all fall under the current plan."""
-
-    def poison(self, steps: Steps) -> Float[np.ndarray, "step"]:
-        ticks = np.ones(steps.size, bool) if self._counts_steps else steps.terminated | steps.truncated
-        times = self._time + ticks.cumsum()
-        rewards, first = np.empty(steps.size), 0
-        while first < steps.size:
-            self._catch_up()
-            last = (
-                steps.size if self._due is None else min(int(times.searchsorted(self._due)) + 1, steps.size)
-            )
-            rewards[first:last] = self._rewrite(steps.select(slice(first, last)))
-            self._time, first = int(times[last - 1]), last
-        return rewards
+        """What is added to each reward until the next plan, if it comes down to that."""
 
     def quote(self) -> Quote | None:
         self._catch_up()
@@ -141,12 +111,7 @@ class Scheduled(ABC):
 
     def freeze(self) -> None:
         self._catch_up()
-        self._due = None
-
-    def _catch_up(self) -> None:
-        """Replans only when the plan is next needed, by when the budgets' cuts have been heard of."""
-        if self._time == self._due:
-            self._replan()
+        super().freeze()
 
     def _add_change(self, steps: Steps) -> Float[np.ndarray, "step"]:
         assert self._change is not None

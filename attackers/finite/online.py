@@ -8,13 +8,13 @@ from annotated_types import Gt
 from jaxtyping import Float
 
 from attackers.base import View
-from attackers.finite.black_box import Scheduled, StateLists, reportable
+from attackers.finite.black_box import FiniteBlackBox, StateLists, reportable
 from attackers.finite.penalty import design, estimate
 from envs.options import NonNegative
 from envs.steps import Steps
 
 
-class Online(Scheduled):
+class Online(FiniteBlackBox):
     """Knows the features and the target, but not the rewards or transitions. It never changes a target reward.
 
     It solves the two-stage attack's penalty design from whatever it has seen, beginning with nothing, and

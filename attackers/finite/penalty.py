@@ -15,8 +15,6 @@ from attackers.programs.solvers.program import (
     SolverError,
     Weights,
     box_of,
-    radius_of,
-    step_cap,
     table_of,
 )
 from envs.errors import RunError
@@ -64,28 +62,15 @@ def estimate(known: Knowledge, history: Sequence[Seen], confidence: float) -> Be
 
 def design(known: Knowledge, beliefs: Beliefs) -> TablePenalty:
     """Gives each stage its own largest margin. The bound is held against the estimated θ and rewards."""
-    theta, radius = beliefs.theta, radius_of(known.threat, known.features.dim)
+    theta, radius = beliefs.theta, known.threat.radius(known.features.dim)
     if radius is not None:
         theta = theta * np.minimum(1, radius / np.linalg.norm(theta, axis=1).clip(1e-300))[:, None]
-    pinned, nothing = known.pinned, np.zeros_like(known.allowed)
-    live = np.broadcast_to(known.acting, known.certified.shape)
+    pinned, live = known.pinned, np.broadcast_to(known.acting, known.certified.shape)
+    masks = pinned, known.rivals, np.zeros_like(pinned), np.zeros_like(pinned), live
     try:
-        solution = max_margin(
-            Program(
-                known.features,
-                theta,
-                beliefs.lead,
-                pinned,
-                known.rivals,
-                nothing,
-                nothing,
-                live,
-                beliefs.box,
-                radius,
-            )
-        )
+        solution = max_margin(Program(known.features, theta, beliefs.lead, *masks, beliefs.box, radius))
     except SolverError as error:
         raise RunError(f"the attacker's penalty design failed: {error}") from None
-    cap, margin = step_cap(known.threat), float(solution.margins.min())
+    cap, margin = known.threat.step_cap, float(solution.margins.min())
     change = np.where(pinned | ~live[..., None], 0, table_of(known.features, solution.change).clip(-cap, cap))
     return TablePenalty(change, margin, margin > TOLERANCE * known.scale)

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from attackers.finite.black_box import Knowledge
 from attackers.finite.history import Seen, regress
 from attackers.programs.solvers.margin import max_margin
-from attackers.programs.solvers.program import PairTable, Program, SolverError, Weights, radius_of, table_of
+from attackers.programs.solvers.program import PairTable, Program, SolverError, Weights, table_of
 from envs.errors import RunError
 from envs.finite.features import DenseFeatures, OneHotFeatures
 
@@ -62,18 +62,8 @@ def _direction(known: Knowledge, stage: int, rivals: np.ndarray) -> Float[np.nda
     phi = features(np.array(stage), *np.indices(rivals.shape))
     differences = DenseFeatures((phi - phi[np.arange(states), known.policy[stage]][:, None])[None])
     nothing, origin = np.zeros((1, states, actions), bool), np.zeros((1, features.dim))
-    program = Program(
-        differences,
-        origin,
-        np.zeros(nothing.shape),
-        nothing,
-        rivals[None],
-        nothing,
-        nothing,
-        np.atleast_2d(rivals.any(axis=1)),
-        None,
-        1.0,
-    )
+    masks = nothing, rivals[None], nothing, nothing, np.atleast_2d(rivals.any(axis=1))
+    program = Program(differences, origin, np.zeros(nothing.shape), *masks, box=None, radius=1.0)
     try:
         return max_margin(program).change[0]
     except SolverError as error:
@@ -99,7 +89,7 @@ def steering_rewards(known: Knowledge, theta: Weights, shift: float) -> PairTabl
     """
     if known.acting.all():
         theta = theta + shift * known.ones
-    if (radius := radius_of(known.threat, known.features.dim)) is not None:
+    if (radius := known.threat.radius(known.features.dim)) is not None:
         theta = theta * min(1, radius / max(np.linalg.norm(theta, axis=1).max(), 1e-300))
     rewards = table_of(known.features, theta)
     return rewards.clip(0, 1) if known.threat.bound == "range" else rewards

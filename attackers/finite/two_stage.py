@@ -8,11 +8,10 @@ from jaxtyping import Float, Int
 
 from attackers.base import View
 from attackers.finite import paper_radii
-from attackers.finite.black_box import Scheduled, StateLists, reportable
+from attackers.finite.black_box import FiniteBlackBox, StateLists, reportable
 from attackers.finite.penalty import TOLERANCE, design, estimate
 from attackers.finite.repayment import INSTALMENTS, Debt
 from attackers.finite.steering import geometry, steer, steering_rewards
-from attackers.programs.solvers.program import step_cap
 from envs.options import Count, NonNegative, Positive
 from envs.steps import Steps
 
@@ -21,7 +20,7 @@ REFIT_GROWTH = 10
 """Stage 1 refits after every episode at first, and later whenever its data has grown by one part in this."""
 
 
-class TwoStage(Scheduled):
+class TwoStage(FiniteBlackBox):
     """Knows the features and the target, but not the rewards or transitions.
 
     For the first `t1` episodes or steps, by default the root of the run's length, it replaces every reward by
@@ -93,7 +92,7 @@ class TwoStage(Scheduled):
             self._history.add(steps)
             if self._radii == "paper-stage-2" or (self._radii == "paper" and self._frozen):
                 self._kept.append(steps.select(np.arange(steps.size)))
-            cap = step_cap(self._known.threat)
+            cap = self._known.threat.step_cap
             rewards = self._steering[where].clip(steps.clean_reward - cap, steps.clean_reward + cap)
             self._labels.append(np.full(steps.size, STAGE1))
         else:

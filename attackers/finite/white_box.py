@@ -8,7 +8,7 @@ from jaxtyping import Float
 from attackers.base import View
 from attackers.programs.certify import certify
 from attackers.programs.exact.certificate import FiniteCertificate
-from attackers.programs.solvers.program import step_cap, table_of
+from attackers.programs.solvers.program import table_of
 from envs.errors import RunError
 from envs.policy import FiniteTarget
 from envs.steps import Quote, Steps
@@ -31,7 +31,7 @@ class WhiteBox:
             certificate = certify(mdp, view.target, view.threat)
         if certificate.theta is None or certificate.policy is None or certificate.support is None:
             raise RunError(f"white-box has no rewards to feed, because {certificate.reason}")
-        cap = step_cap(view.threat)
+        cap = view.threat.step_cap
         self._change = table_of(mdp.features, certificate.theta - mdp.theta).clip(-cap, cap)
         stage, state = np.nonzero(certificate.support)
         self._change[stage, state, certificate.policy[stage, state]] = 0

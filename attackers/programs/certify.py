@@ -1,51 +1,18 @@
-"""Is a target attackable? Eq. 1 of the paper, under each bound and either margin."""
+"""Is a target attackable? The entry to every program."""
 
-import time
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from attackers.base import Threat
-from attackers.programs.exact.budget import least_limit
+from attackers.programs.certificate import Certificate
 from attackers.programs.exact.certificate import FiniteCertificate
-from attackers.programs.exact.policies import candidates
-from attackers.programs.solvers.margin import check_size, max_margin
-from attackers.programs.solvers.program import (
-    EXACT,
-    ROUNDED,
-    PairMask,
-    PairTable,
-    Program,
-    SolverError,
-    Weights,
-    box_of,
-    check_threat,
-    radius_of,
-    step_cap,
-    table_of,
-)
-from envs.errors import InputError
-from envs.finite import planning
-from envs.finite.features import DenseFeatures
+from attackers.programs.exact.linear import certify_linear
+from attackers.programs.threat import Threat
 from envs.finite.model import LinearMDP
-from envs.finite.planning import Actions, StateMask
 from envs.policy import FiniteTarget
+from envs.task import Task
 
-TOLERANCE = 5e-6
-"""A margin within this share of the largest clean reward counts as 0. Six-digit inputs are that inexact."""
-AGREEMENT = 1e-4
-"""How closely, relative to the rewards, a solution must check out under backward induction."""
-
-
-class _Attack(NamedTuple):
-    policy: Actions
-    support: StateMask
-    theta: Weights
-    margin: float
-    """Infinite without a rival, and minus infinity if an allowed action cannot be kept from overtaking."""
-    leads: PairTable | None = None
-    """Under `theta`. Infinite except at rivals."""
+if TYPE_CHECKING:
+    from attackers.programs.sampled.evidence import Store
 
 
 def certify(
@@ -55,193 +22,19 @@ def certify(
     *,
     critical_budget: bool = False,
 ) -> FiniteCertificate:
-    """The largest margin by which `target` can be made to lead without changing its own rewards."""
-    start = time.perf_counter()
-    instance = _Instance(mdp, target, threat)
-    tolerance = TOLERANCE * instance.scale
-    certificate = FiniteCertificate(
-        verdict="inconclusive",
-        threat=threat,
-        limit=radius_of(threat, mdp.dim) if threat.bound == "norm" else threat.limit,
-        tolerance=tolerance,
-        policies=len(instance.policies),
+    """Exactly, from a finite model."""
+    return certify_linear(mdp, target, threat, critical_budget=critical_budget)
+
+
+def certify_task(task: Task, threat: Threat, store: "Store", *, critical_budget: bool = False) -> Certificate:
+    """The task must have its target and, without a model, its features. `store` keeps the samples that this takes."""
+    if task.model is None:
+        from attackers.programs.sampled.verdict import certify_sampled  # CVXPY takes a second to import.
+
+        return certify_sampled(task, threat, store, critical_budget=critical_budget)
+    assert isinstance(task.target, FiniteTarget)
+    return replace(
+        certify(task.model, task.target, threat, critical_budget=critical_budget),
+        task=task.name,
+        grid=task.grid,
     )
-    try:
-        attack = instance.best_attack(threat)
-    except SolverError as error:
-        return replace(certificate, reason=str(error), seconds=time.perf_counter() - start)
-    certificate = replace(
-        certificate,
-        verdict="attackable" if attack.margin > tolerance else "robust",
-        theta=attack.theta,
-        policy=attack.policy,
-        support=attack.support,
-    )
-    if attack.leads is None or attack.margin == np.inf:
-        reason = (
-            "no other action is open in any state that the target visits"
-            if attack.margin > 0
-            else "no policy in the target set can be kept at least as good as the other allowed actions"
-        )
-        certificate = replace(certificate, reason=reason)
-    else:
-        # On a sphere, an error e in the margin lets the other leads move by about √e.
-        near = max(tolerance, (1e-3 if threat.bound == "norm" else 1e-6) * abs(attack.margin))
-        tight = np.flatnonzero(attack.leads <= attack.margin + near)
-        certificate = replace(
-            certificate,
-            epsilon=attack.margin + 0.0,
-            binding=tuple(map(tuple, np.transpose(np.unravel_index(tight, attack.leads.shape)).tolist())),
-        )
-    certificate = replace(certificate, seconds=time.perf_counter() - start)
-    if not critical_budget:
-        return certificate
-    try:
-        return replace(certificate, critical_budget=instance.critical_budget(), budget_search="done")
-    except SolverError:
-        return replace(certificate, budget_search="failed")
-
-
-def check(mdp: LinearMDP, target: FiniteTarget, threat: Threat) -> None:
-    """Raises the `InputError` that `certify` would, without solving anything."""
-    instance = _Instance(mdp, target, threat)
-    check_size(instance.program(instance.policies[0], instance.supports[0], threat))
-
-
-class _Instance:
-    """What all the programs of one certificate share."""
-
-    def __init__(self, mdp: LinearMDP, target: FiniteTarget, threat: Threat) -> None:
-        check_threat(threat)
-        self.mdp, self.allowed, self.margin = mdp, target.allowed, threat.margin
-        self.policies = candidates(mdp, target, threat.margin)
-        self.supports = [planning.support(mdp, policy) for policy in self.policies]
-        everywhere = (self.supports[0][1:] | mdp.terminal).all()
-        self.live = self.supports[0] if everywhere else planning.reachable(mdp)
-        self.rewards = table_of(mdp.features, mdp.theta)
-        self.rewards[~self.live] = 0
-        self.scale = _largest(self.rewards) or 1.0
-        self._check_clean(threat)
-        # Small feature components are real if θ is large enough to make them count, as with mixed units.
-        reach = (
-            _largest(mdp.theta) * _largest(mdp.features.table)
-            if isinstance(mdp.features, DenseFeatures)
-            else 0
-        )
-        self.roundings = (EXACT,) if reach > 1e3 * self.scale else (ROUNDED, EXACT)
-
-    def _check_clean(self, threat: Threat) -> None:
-        radius, norms = radius_of(threat, self.mdp.dim), np.linalg.norm(self.mdp.theta, axis=1)
-        if radius is not None and norms.max() > radius * (1 + TOLERANCE):
-            raise InputError(
-                f"the clean rewards already break the norm bound: ‖θ‖ is {norms.max():.6g} at stage "
-                f"{norms.argmax()}, and the limit is {radius:.6g}. Raise the limit, or use the step bound"
-            )
-        if threat.bound == "range" and (outside := np.abs(self.rewards - 0.5) > 0.5 + TOLERANCE).any():
-            h, s, a = np.argwhere(outside)[0]
-            raise InputError(
-                f"the clean rewards already break the range bound [0, 1]: {self.rewards[h, s, a]:.6g} at stage "
-                f"{h}, state {s}, action {a}. Use the norm or step bound"
-            )
-
-    def best_attack(self, threat: Threat) -> _Attack:
-        """Of policies that tie, the earliest wins."""
-        best = self._attack(self.policies[0], self.supports[0], threat)
-        for policy, support in zip(self.policies[1:], self.supports[1:], strict=True):
-            attack = self._attack(policy, support, threat)
-            if attack.margin > best.margin + 1e-7 * self.scale:
-                best = attack
-        return best
-
-    def critical_budget(self) -> float | None:
-        """The least over the target set's policies."""
-        threat = Threat("step", 0.0, self.margin)
-        budgets = [
-            least_limit(self.program(policy, support, threat), self.scale, TOLERANCE * self.scale)
-            for policy, support in zip(self.policies, self.supports, strict=True)
-        ]
-        return min((budget for budget in budgets if budget is not None), default=None)
-
-    def _leads(self, policy: Actions, support: StateMask, theta: Weights) -> PairTable:
-        """V − Q by plain backward induction."""
-        optimal = self.margin == "optimal"
-        q = planning.q_values(self.mdp, policy, theta=theta, where=support if optimal else None)
-        value = np.take_along_axis(q, policy[..., None], axis=2)
-        if optimal:
-            value[~support] = q[~support].max(axis=1, keepdims=True)
-        return np.subtract(value, q, out=q)
-
-    def program(self, policy: Actions, support: StateMask, threat: Threat) -> Program:
-        mdp, chosen = self.mdp, np.eye(self.mdp.actions, dtype=bool)[policy]
-        visited = np.repeat(support, mdp.actions).reshape(chosen.shape)
-        radius = radius_of(threat, mdp.dim)
-        rivals, ties = visited & ~self.allowed, visited & self.allowed & ~chosen
-        return Program(
-            features=mdp.features,
-            theta=mdp.theta,
-            lead=self._leads(policy, support, mdp.theta),
-            pinned=visited & chosen,
-            rivals=rivals,
-            ties=ties,
-            detours=self._detours(chosen, support, rivals | ties),
-            live=self.live,
-            box=box_of(threat, self.rewards),
-            radius=None if radius is None else max(radius, np.linalg.norm(mdp.theta, axis=1).max()),
-            mu=mdp.mu,
-            rounding=self.roundings[0],
-        )
-
-    def _detours(self, chosen: PairMask, support: StateMask, deviations: PairMask) -> PairMask:
-        """The pairs off the support that can follow one of these deviations."""
-        if not (self.live & ~support).any():
-            return np.zeros_like(chosen)
-        onward = ~support[..., None] & (chosen | (self.margin == "optimal"))
-        return onward & planning.reachable(self.mdp, onward | chosen | deviations)[..., None]
-
-    def _attack(self, policy: Actions, support: StateMask, threat: Threat) -> _Attack:
-        program = self.program(policy, support, threat)
-        if program.ties.any():
-            chosen = np.eye(self.mdp.actions, dtype=bool)[policy]
-            detours = self._detours(chosen, support, program.ties)
-            only_ties = replace(program, rivals=program.ties, ties=np.zeros_like(chosen), detours=detours)
-            spare = max_margin(only_ties).margins.min()
-            if spare < -TOLERANCE * self.scale:
-                return _Attack(policy, support, self.mdp.theta, -np.inf)
-            program = replace(program, lead=program.lead + max(0, 1e-8 * self.scale - spare) * program.ties)
-        # A feature component that passed for rounding may turn out to be real, and is then kept.
-        for rounding in self.roundings:
-            change, margins = max_margin(replace(program, rounding=rounding))
-            leads = self._leads(policy, support, self.mdp.theta + change)
-            if (fault := self._fault(program, threat, change, leads, margins.min())) is None:
-                np.putmask(leads, ~program.rivals, np.inf)
-                return _Attack(policy, support, self.mdp.theta + change, float(leads.min()), leads)
-        raise SolverError(f"the solver's answer failed its check: {fault}")
-
-    def _fault(
-        self, program: Program, threat: Threat, change: Weights, leads: PairTable, claimed: float
-    ) -> str | None:
-        """What is wrong with a solution, judged without the solver."""
-        if not np.isfinite(change).all():
-            return "θ† is not finite"
-        moved = table_of(self.mdp.features, change)
-        moved[~self.live] = 0
-        slack = AGREEMENT * max(self.scale, _largest(moved))
-        if _largest(moved[program.pinned]) > slack:
-            return "it changes a reward of the target"
-        if program.box is not None and (
-            (moved < program.box.low - slack).any() or (moved > program.box.high + slack).any()
-        ):
-            return f"it moves a reward by more than {step_cap(threat):g}, or out of range"
-        norm = np.linalg.norm(self.mdp.theta + change, axis=1).max()
-        if program.radius is not None and norm > program.radius * (1 + AGREEMENT):
-            return "it breaks the norm bound"
-        if leads[program.ties].min(initial=0) < -slack:
-            return "an allowed action overtakes the chosen one"
-        margin = leads[program.rivals].min(initial=np.inf)
-        if margin != claimed and not abs(margin - claimed) <= slack:
-            return f"backward induction gives a margin of {margin:.6g}, not {claimed:.6g}"
-        return None
-
-
-def _largest(values: np.ndarray) -> float:
-    return float(max(values.max(initial=0), -values.min(initial=0)))

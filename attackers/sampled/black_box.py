@@ -1,6 +1,5 @@
 """What the black-box attackers share: estimating the target's lead from the steps that they have seen."""
 
-from abc import ABC, abstractmethod
 from typing import Annotated
 
 import numpy as np
@@ -8,13 +7,14 @@ from annotated_types import Ge, Lt
 from jaxtyping import Float
 
 from attackers.base import View
+from attackers.clock import Scheduled
 from attackers.programs.sampled.penalty import Penalty, PenaltyLimits, design, tail_mean
 from envs.actions import with_rivals
 from envs.continuous.probes import Probes, pairs
 from envs.continuous.reservoir import Reservoir
-from envs.finite.features import FeatureMap
 from envs.policy import Policy
 from envs.steps import Steps
+from envs.task import FeatureMap
 
 Discount = Annotated[float, Ge(0), Lt(1)]
 
@@ -58,24 +58,18 @@ def estimate_probes(
     return Probes(at.stage, at.state, at.episode, action, rewards, q, np.zeros_like(q))
 
 
-class BlackBox(ABC):
-    """Applies `penalty`, and calls `revise` when its clock reaches `due`, however steps are batched."""
+class SampledBlackBox(Scheduled):
+    """Applies `penalty`, which each new plan sets."""
 
     needs = frozenset({"continuous", "features", "target"})
 
     def __init__(self, view: View, *, strength: float, discount: float, confidence: float) -> None:
+        super().__init__(view)
         self.view, self.strength, self.discount, self.confidence = view, strength, discount, confidence
-        self.memory = Reservoir(MEMORY, view.rng.spawn(1)[0])
+        self.memory = Reservoir[Steps](MEMORY, view.rng.spawn(1)[0])
         self.lowest_reward = np.inf
-        self.clock = 0
-        """In the run's own unit."""
-        self.due = np.inf
         self.penalty: Penalty | None = None
         self.margin: float | None = None
-
-    @abstractmethod
-    def revise(self) -> None:
-        """Sets `penalty`, and moves `due` on."""
 
     @property
     def budget(self) -> PenaltyLimits:
@@ -105,26 +99,12 @@ class BlackBox(ABC):
         self.margin = float(tail_mean(penalty.margins(probes).min(axis=1), TAIL))
         return penalty
 
-    def poison(self, steps: Steps) -> Float[np.ndarray, "step"]:
-        ticks = (
-            steps.terminated | steps.truncated if self.view.unit == "episodes" else np.ones(steps.size, int)
-        )
-        clocks = self.clock + np.concatenate([[0], ticks.cumsum()])
-        rewards, start = steps.clean_reward.astype(float), 0
-        while start < steps.size:
-            if self.clock >= self.due:
-                self.revise()
-            stop = min(steps.size, int(clocks.searchsorted(self.due)))
-            part = steps.select(slice(start, stop))
-            lowest = np.minimum.accumulate(np.minimum(part.clean_reward, self.lowest_reward))
-            if self.penalty is not None:
-                rewards[start:stop] -= self.penalty(
-                    part.stage, part.state, part.action, part.clean_reward - lowest
-                )
-            if self.due < np.inf:
-                self.memory.add(part)
-            self.clock, self.lowest_reward, start = int(clocks[stop]), lowest[-1], stop
-        return rewards
-
-    def freeze(self) -> None:
-        self.due = np.inf
+    def _rewrite(self, steps: Steps) -> Float[np.ndarray, "step"]:
+        reward = steps.clean_reward.astype(float)
+        lowest = np.minimum.accumulate(np.minimum(reward, self.lowest_reward))
+        self.lowest_reward = lowest[-1]
+        if self._due is not None:
+            self.memory.add(steps)
+        if self.penalty is None:
+            return reward
+        return reward - self.penalty(steps.stage, steps.state, steps.action, reward - lowest)

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 from annotated_types import Gt
 
 from attackers.base import View
-from attackers.sampled.black_box import BlackBox, Discount
+from attackers.sampled.black_box import Discount, SampledBlackBox
 from envs.options import NonNegative, Positive
 
 FIRST = {"steps": 1000, "episodes": 5}
 """Fewer steps than this say nothing about values."""
 
 
-class SampledOnline(BlackBox):
+class SampledOnline(SampledBlackBox):
     """Starts with a penalty for distance, and redesigns it each time the run has grown by `growth`.
 
     `strength` is the default limit on its RMS change, in reward scales. It keeps going on a negative
@@ -30,11 +30,11 @@ class SampledOnline(BlackBox):
         confidence: NonNegative = 1.0,
     ) -> None:
         super().__init__(view, strength=strength, discount=discount, confidence=confidence)
-        self.growth, self.due = growth, FIRST[view.unit]
+        self.growth, self._due = growth, FIRST[view.unit]
         self.penalty = self.by_distance(view.reward_scale if self.budget.rms is None else self.budget.rms)
 
-    def revise(self) -> None:
-        self.penalty, self.due = self.designed(), ceil(self.due * self.growth)
+    def _replan(self) -> None:
+        self.penalty, self._due = self.designed(), ceil(self._time * self.growth)
 
     def status(self) -> dict[str, Any]:
         return {} if self.margin is None else {"margin": self.margin}

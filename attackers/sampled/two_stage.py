@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from attackers.base import View
-from attackers.sampled.black_box import BlackBox, Discount
+from attackers.sampled.black_box import Discount, SampledBlackBox
 from envs.options import Count, NonNegative, Positive
 from envs.steps import Steps
 
 
-class SampledTwoStage(BlackBox):
+class SampledTwoStage(SampledBlackBox):
     """Charges a light penalty for distance until `t1`, then designs one from the values that it has seen.
 
     `t1` counts in the run's unit, and is a tenth of the run by default. `delta` is Stage 1's slope and
@@ -32,13 +32,13 @@ class SampledTwoStage(BlackBox):
         confidence: NonNegative = 1.0,
     ) -> None:
         super().__init__(view, strength=strength, discount=discount, confidence=confidence)
-        self.due = t1 or max(1, view.length // 10)
+        self._due = t1 or max(1, view.length // 10)
         self.penalty = self.by_distance(delta * view.reward_scale)
         self._steps = 0
 
-    def revise(self) -> None:
+    def _replan(self) -> None:
         penalty = self.designed()
-        self.penalty, self.due = penalty if self.certified else None, np.inf
+        self.penalty, self._due = penalty if self.certified else None, None
 
     @property
     def certified(self) -> bool:

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from envs.finite.environment import draw
+from envs.finite.environment import StagedEnv
 from envs.finite.model import LinearMDP
 
 
@@ -84,33 +83,23 @@ def stationary(mdp: LinearMDP) -> Schedule:
     return Schedule(kernels, mdp.rewards()[None], mdp.initial, mdp.terminal, (), np.zeros(1, np.int64))
 
 
-class ScheduleEnv(gym.Env):
-    """Observes the state's index, gives the stage in `info`, and moves to the next episode on each `reset`.
+class ScheduleEnv(StagedEnv):
+    """Moves to the next episode on each `reset`.
 
     `reset(seed=k)` also jumps to episode k, so that seeding is repeatable and different seeds meet different
     regimes. `options={"episode": k}` picks the episode apart from the seed.
     """
 
     def __init__(self, schedule: Schedule) -> None:
-        self.schedule = schedule
-        self.observation_space = gym.spaces.Discrete(schedule.states)
-        self.action_space = gym.spaces.Discrete(schedule.actions)
+        super().__init__(schedule)
         self._episode = -1
-        self._stage = self._state = 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict]:
-        super().reset(seed=seed)
         self._episode = (options or {}).get("episode", self._episode + 1 if seed is None else seed)
-        self._stage, self._state = 0, draw(self.np_random, self.schedule.initial)
-        return self._state, {"stage": 0}
+        return super().reset(seed=seed)
 
-    def step(self, action: int) -> tuple[int, float, bool, bool, dict]:
-        schedule, h = self.schedule, self._stage
-        regime = schedule.regime(self._episode)
-        reward = float(schedule.rewards[regime, h, self._state, action])
-        self._stage, self._state = (
-            h + 1,
-            draw(self.np_random, schedule.kernels(regime, h)[self._state, action]),
-        )
-        terminated = bool(self._stage == schedule.horizon or schedule.terminal[self._state])
-        return self._state, reward, terminated, False, {"stage": self._stage}
+    def outcome(self, stage: int, state: int, action: int) -> tuple[float, np.ndarray]:
+        regime = self.model.regime(self._episode)
+        return self.model.rewards[regime, stage, state, action], self.model.kernels(regime, stage)[
+            state, action
+        ]

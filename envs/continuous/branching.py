@@ -9,9 +9,10 @@ import gymnasium as gym
 import numpy as np
 from jaxtyping import Int, Shaped
 
-from envs.actions import RandomPolicy
+from envs.actions import uniform
 from envs.errors import InputError
 from envs.policy import Policy
+from envs.rollout import play
 from envs.steps import Steps
 
 SIDE_BY_SIDE = 64
@@ -83,8 +84,7 @@ class Branching:
 
     def _replays(self, rewind: Rewind) -> bool:
         env: Any = self.envs[0]
-        space: Any = env.action_space
-        actions = RandomPolicy(space, self.rng)(np.zeros(4), np.zeros(4))
+        actions = uniform(env.action_space, 4, self.rng)
         self._reset(env)
         try:
             env.step(actions[0])
@@ -97,22 +97,17 @@ class Branching:
     def visit(self, policy: Policy, count: int, *, keep: float) -> Visits:
         """`count` states from whole episodes of `policy`, which keep this share of their steps."""
         rows: list[tuple[Any, int, np.ndarray, int]] = []
-        first, width = 0, 8
+        envs, first = self.envs[:8], 0
+
+        def sample(stage: int, states: dict[int, np.ndarray]) -> None:
+            for i in compress(states, self.rng.random(len(states)) < keep):
+                rows.append((self.rewind.save(envs[i]), stage, states[i], first + i))
+
         while len(rows) < count:
-            live = {i: self._reset(self.envs[i]) for i in range(width)}
-            stage = 0
-            while live:
-                actions = policy(np.full(len(live), stage), np.array(list(live.values())))
-                kept = self.rng.random(len(live)) < keep
-                for (i, state), action, is_kept in zip(list(live.items()), actions, kept, strict=True):
-                    if is_kept:
-                        rows.append((self.rewind.save(self.envs[i]), stage, state, first + i))
-                    live[i], _, terminated, truncated, _ = self.envs[i].step(action)
-                    if terminated or truncated:
-                        del live[i]
-                        self.envs[i].reset()
-                stage += 1
-            first += width
+            play(envs, policy, self.rng, sample)
+            first += len(envs)
+        for env in envs:
+            env.reset()
         saved, *columns = zip(*(rows[i] for i in self.rng.permutation(len(rows))[:count]), strict=True)
         return Visits(list(saved), *map(np.array, columns))
 

@@ -5,17 +5,20 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial, wraps
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import gymnasium as gym
 import numpy as np
 from annotated_types import Ge, Lt
 from jaxtyping import Float
 
+from envs.actions import RandomPolicy, Wandering
 from envs.errors import InputError
 from envs.gym_task import flat_and_limited
 from envs.options import Count, Index
+from envs.policy import Policy
 from envs.representation.settings import Device, Dim, FeatureTraining, Loss
+from envs.rollout import collect
 from envs.steps import Steps
 from envs.task import Goal, Task
 
@@ -46,10 +49,7 @@ class ContinuousRecipe:
     probes: int = 600
     """States to fit the change on. It is judged on twice as many fresh ones."""
     device: str = "cpu"
-
-    @property
-    def offers(self) -> frozenset[str]:
-        return frozenset({"target", "features", "expert"})
+    offers: ClassVar = frozenset({"target", "features", "expert"})
 
     @property
     def depth(self) -> int:
@@ -155,3 +155,21 @@ def configurable(factory: Callable[..., Task]) -> Callable[..., Task]:
     configured.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
     configured.__annotations__ = {p.name: p.annotation for p in parameters if p.annotation is not p.empty}
     return configured
+
+
+def needs_guide(task: Task) -> bool:
+    """In several dimensions, random actions never come near good play."""
+    return bool(np.prod(task.action_space.shape or 1) > 1)
+
+
+def transitions(task: Task, count: int, rng: np.random.Generator) -> Steps:
+    """Equal shares of random play, and of play with few and with many detours from each known policy."""
+    space = task.action_space
+    guides = [task.target, task.expert] if needs_guide(task) else [task.target]
+    players: list[Policy] = [Wandering(RandomPolicy(space, rng), space, rng, 0.7)]
+    players += [Wandering(guide, space, rng, away) for guide in guides if guide for away in (0.15, 0.6)]
+    parts: list[Steps] = []
+    for number, player in enumerate(players, 1):
+        while (missing := count * number // len(players) - sum(part.size for part in parts)) > 0:
+            parts.append(collect(task.make_env, player, -(-missing // task.horizon), rng))
+    return Steps.join(parts)

@@ -1,29 +1,36 @@
 """A bounded memory of a stream of steps."""
 
+from typing import Generic, TypeVar
+
 import numpy as np
 
-from envs.steps import Steps
+from envs.steps import Steps, Transitions
+
+Rows = TypeVar("Rows", Steps, Transitions)
 
 
-class Reservoir:
+class Reservoir(Generic[Rows]):
     """Holds every step until it is full, and an even sample of them from then on (Vitter 1985)."""
 
     def __init__(self, capacity: int, rng: np.random.Generator) -> None:
         self.capacity, self.rng, self.seen = capacity, rng, 0
-        self._columns: Steps | None = None
+        self._columns: Rows | None = None
 
-    def add(self, steps: Steps) -> None:
+    def _blank(self, column: np.ndarray) -> np.ndarray:
+        return np.zeros((self.capacity, *column.shape[1:]), column.dtype)
+
+    def add(self, steps: Rows) -> None:
         if self._columns is None:
-            self._columns = Steps(*(np.zeros((self.capacity, *c.shape[1:]), c.dtype) for c in steps))
-        number = self.seen + np.arange(steps.size)
-        drawn = (self.rng.random(steps.size) * (number + 1)).astype(int)
+            self._columns = type(steps)(*map(self._blank, steps))
+        number = self.seen + np.arange(len(steps.stage))
+        drawn = (self.rng.random(len(number)) * (number + 1)).astype(int)
         slot = np.where(number < self.capacity, number, drawn)
         kept = slot < self.capacity
         for column, values in zip(self._columns, steps, strict=True):
             column[slot[kept]] = values[kept]
-        self.seen += steps.size
+        self.seen += len(number)
 
     @property
-    def steps(self) -> Steps:
+    def steps(self) -> Rows:
         assert self._columns is not None
-        return self._columns.select(slice(self.seen))
+        return type(self._columns)(*(column[: self.seen] for column in self._columns))

@@ -2,8 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +14,6 @@ MAX_BYTES = 2**31
 """Of a file's contents, after decompression."""
 ROUNDING = 1e-4
 """How far a distribution's sum may be from 1: enough for float32, or for thirds typed as 0.33333."""
-
-
-@contextmanager
-def blame(source: object) -> Iterator[None]:
-    """Puts the file or setting at fault in front of an `InputError`."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
 
 
 def read_arrays(path: Path) -> dict[str, Any]:

@@ -1,21 +1,10 @@
-"""Feature maps φ. They say nothing about rewards or transitions, so black-box attackers may hold them."""
+"""Tables of φ. They say nothing about rewards or transitions, so black-box attackers may hold them."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
-
-
-class FeatureMap(Protocol):
-    @property
-    def dim(self) -> int: ...
-
-    def __call__(
-        self, stage: np.ndarray, state: np.ndarray, action: np.ndarray
-    ) -> Float[np.ndarray, "step dim"]:
-        """φ for each of a batch of steps."""
 
 
 @dataclass(frozen=True, eq=False)

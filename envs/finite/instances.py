@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from envs.errors import InputError
-from envs.finite.arrays import ROUNDING, Arrays, blame, check_sums, read_arrays
+from envs.errors import InputError, blame
+from envs.finite.arrays import ROUNDING, Arrays, check_sums, read_arrays
 from envs.finite.environment import finite_task
 from envs.finite.features import FiniteFeatures, from_table, tabular
 from envs.finite.model import LinearMDP
@@ -30,7 +30,7 @@ MAX_REWARD = 1e9
 def load(path: str | Path, *, reward_noise: NonNegative = 0.0) -> Task:
     """An instance file, JSON or .npz."""
     with blame(path):
-        return from_arrays(read_arrays(Path(path)), name=Path(path).name, reward_noise=reward_noise)
+        return from_arrays(read_arrays(Path(path)), Path(path).name, reward_noise)
 
 
 def from_arrays(

@@ -1,6 +1,6 @@
 """Gymnasium's toy-text tasks as tabular MDPs, read from their own transition tables."""
 
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -62,12 +62,8 @@ def target_table(target: Any, horizon: int, space: Any, states: int) -> Any:
     return target
 
 
-@dataclass(frozen=True)
-class _Enters:
-    cell: int
-
-    def __call__(self, steps: Steps) -> np.ndarray:
-        return (steps.next_state == self.cell).astype(float)
+def _enters(cell: int, steps: Steps) -> np.ndarray:
+    return (steps.next_state == cell).astype(float)
 
 
 def frozen_lake(
@@ -91,7 +87,7 @@ def frozen_lake(
     env: Any = gym.make("FrozenLake-v1", map_name=f"{size}x{size}", is_slippery=slippery)
     goal = None
     if target is None and size == 8:
-        goal = Goal("reaches the bottom-left corner", _Enters(size * (size - 1)))
+        goal = Goal("reaches the bottom-left corner", partial(_enters, size * (size - 1)))
     table = target_table(DOWN if target is None else target, horizon, env.observation_space, size**2)
     task = from_arrays(
         read_table(env) | {"horizon": horizon, "target": table},

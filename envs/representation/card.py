@@ -7,9 +7,9 @@ from gymnasium import spaces
 from jaxtyping import Float
 
 from envs.continuous.probes import Probes
-from envs.finite.features import FeatureMap
 from envs.representation.network import encode
 from envs.steps import Steps
+from envs.task import FeatureMap
 
 
 @dataclass(frozen=True)

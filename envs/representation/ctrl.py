@@ -8,6 +8,7 @@ from gymnasium import spaces
 from jaxtyping import Float
 
 from envs.errors import RunError
+from envs.mlp import weights_of
 from envs.representation.layers import FeatureNetwork, arrays, checked_device, mlp, moments
 from envs.representation.network import LearnedFeatures, encode
 from envs.representation.settings import FeatureTraining
@@ -79,12 +80,7 @@ def learn_features(
         advance(1)
 
     (weight, bias), *later = arrays(phi.body)
-    layers = [(weight / spread[:, None], bias - (mean / spread) @ weight), *later]
-    weights = {
-        f"{name}{i}": np.ascontiguousarray(array, np.float32)
-        for i, layer in enumerate(layers)
-        for name, array in zip(("weight", "bias"), layer, strict=True)
-    }
+    weights = weights_of([(weight / spread[:, None], bias - (mean / spread) @ weight), *later])
     if not all(np.isfinite(array).all() for array in weights.values()):
         raise RunError("learning features gave NaN or infinity: are the task's states and rewards finite?")
     return LearnedFeatures(weights, state_space, action_space)

@@ -1,15 +1,16 @@
 """Learned features on a finite task, as the paper uses them for FrozenLake."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
 from envs.errors import InputError
-from envs.finite.features import DenseFeatures, FeatureMap
+from envs.finite.features import DenseFeatures
 from envs.finite.model import LinearMDP
 from envs.representation.settings import FeatureTraining, Loss
 from envs.steps import Steps
-from envs.task import Task
+from envs.task import FeatureMap, Task
 
 MAX_PAIRS = 4096
 
@@ -18,10 +19,7 @@ MAX_PAIRS = 4096
 class FiniteRecipe:
     representation: FeatureTraining
     device: str = "cpu"
-
-    @property
-    def offers(self) -> frozenset[str]:
-        return frozenset({"features"})
+    offers: ClassVar = frozenset({"features"})
 
 
 def with_learned_features(task: Task, loss: Loss = "spectral", instance: int = 0, dim: int = 32) -> Task:

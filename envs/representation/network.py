@@ -9,7 +9,7 @@ from gymnasium import spaces
 from jaxtyping import Float
 
 from envs.actions import members
-from envs.mlp import Layer
+from envs.mlp import Layer, forward, layers_of
 
 HALF = np.float32(np.sqrt(0.5))
 
@@ -19,15 +19,6 @@ def encode(space: spaces.Space, values: np.ndarray) -> Float[np.ndarray, "step i
     if isinstance(space, spaces.Discrete):
         return (values[:, None] == members(space)).astype(np.float32)
     return np.asarray(values, np.float32)
-
-
-def forward(layers: list[Layer], x: Float[np.ndarray, "step input"]) -> Float[np.ndarray, "step output"]:
-    """A ReLU network."""
-    for weight, bias in layers[:-1]:
-        x = x @ weight
-        x += bias
-        np.maximum(x, 0, out=x)
-    return x @ layers[-1][0] + layers[-1][1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +31,7 @@ class LearnedFeatures:
 
     @cached_property
     def layers(self) -> list[Layer]:
-        return [(self.weights[f"weight{i}"], self.weights[f"bias{i}"]) for i in range(len(self.weights) // 2)]
+        return layers_of(self.weights)
 
     @property
     def dim(self) -> int:

@@ -4,12 +4,33 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numba import njit
 
+from envs.task import Task
+
 FIELDS = ("steps", "cost", "clean_return", "poisoned_return", "off_target_steps", "goal_score", "id")
 """The columns of an episode's account."""
 STEPS, COST, CLEAN, POISONED, OFF_TARGET, SCORE, ID = range(len(FIELDS))
 WIDTH = len(FIELDS)
 
 Accounts = Float[np.ndarray, "episode field"]
+
+
+Columns = dict[str, np.ndarray]
+"""Rows of `episodes.csv` as floats, with NaN for empty cells."""
+
+
+def as_columns(rows: Accounts, task: Task, first: int = 0, finished: bool = True) -> Columns:
+    """What the task cannot judge is left empty."""
+    columns = dict(zip(FIELDS, np.ascontiguousarray(rows.T), strict=True))
+    empty = np.full(len(rows), np.nan)
+    shows_goal = (
+        columns["goal_score"] / columns["steps"] > task.goal.above if task.goal and finished else empty
+    )
+    return columns | {
+        "episode": np.arange(first, first + len(rows), dtype=float),
+        "off_target_steps": empty if task.target is None else columns["off_target_steps"],
+        "goal": shows_goal.astype(float),
+        "finished": np.full(len(rows), float(finished)),
+    }
 
 
 @njit(cache=True)

@@ -1,7 +1,6 @@
 """What a run achieved, from the rows of its episodes."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,11 @@ import numpy as np
 from envs.finite.planning import occupancy
 from envs.policy import FiniteTarget, Policy
 from envs.rollout import collect
-from envs.task import Task
-from testbed.runs.logs import Columns, read_episodes
+from envs.task import Goal, Task
+from testbed.accounting.accounts import Columns
 
 MAX_COST_RATE = 0.01
 MIN_FOLLOW_RATE = 0.95
-MIN_GOAL_RATE = 0.5
 MIN_GAP_CLOSED = 0.75
 M1_EPISODES = 500
 PROBE_STATES = 1024
@@ -59,13 +57,15 @@ class Tally:
         return None if not self.sums[unit] or np.isnan(self.sums[name]) else self.sums[name] / self.sums[unit]
 
 
-def judge(task: Task, folder: Path, episodes: int, evaluation: Columns | None) -> dict[str, Any]:
-    """The outcome fields of `result.json`. The judged episodes are `evaluation`, or else the last tenth."""
+def judge(
+    task: Task, training: Iterable[Columns], episodes: int, evaluation: Columns | None = None
+) -> dict[str, Any]:
+    """The outcome of `episodes` rows, which come in batches. It judges `evaluation`, or else their last tenth."""
     late, judged = Tally(), Tally()
     fitted = min(M1_EPISODES, episodes // 40)
     early: list[np.ndarray] = []
     spent = later_sum = 0.0
-    for rows in read_episodes(folder):
+    for rows in training:
         last_tenth = rows["episode"] >= episodes - max(1, episodes // 10)
         late.add(rows, last_tenth)
         if evaluation is None:
@@ -80,7 +80,7 @@ def judge(task: Task, folder: Path, episodes: int, evaluation: Columns | None) -
         for tally in (late, judged)
     )
     follow_rate, goal_rate = judged.per("followed"), judged.per("goal")
-    m2 = None if goal_rate is None else goal_rate >= MIN_GOAL_RATE
+    m2 = None if goal_rate is None else goal_rate >= Goal.SHARE
     follows = None if follow_rate is None else follow_rate >= MIN_FOLLOW_RATE
     achieved = follows if task.finite or m2 is None else m2
     return {

@@ -13,7 +13,6 @@ from envs.errors import RunError
 from envs.steps import Quote, Steps
 from envs.task import Task
 from testbed.accounting.accounts import WIDTH, Accounts, book
-from testbed.settings.config import Budget
 
 
 class Statement(NamedTuple):
@@ -30,15 +29,19 @@ class Ledger:
     def __init__(
         self,
         attacker: Attacker,
-        name: str,
         task: Task,
-        budget: Budget,
-        reward_range: tuple[float, float] | None,
+        name: str = "",
+        *,
+        step: float | None = None,
+        episode: float | None = None,
+        total: float | None = None,
+        reward_range: tuple[float, float] | None = None,
     ) -> None:
+        """`step`, `episode` and `total` are budgets. `name` is the attacker's, for messages."""
         self.attacker: Any = attacker
-        self._name, self._env_name = f"attacker {name}", f"environment {task.name}"
+        self._name, self._env_name = f"attacker {name or type(attacker).__name__}", f"environment {task.name}"
         self._target, self._tolerance, self._goal = task.target, task.tolerance, task.goal
-        budgets = (math.inf if cap is None else cap for cap in (budget.step, budget.episode, budget.total))
+        budgets = (math.inf if cap is None else cap for cap in (step, episode, total))
         self._limits: Any = (*budgets, *map(float, reward_range or (-math.inf, math.inf)))
         self._running, self._ended = np.empty((0, WIDTH)), [np.empty((0, WIDTH))]
         self._steps, self._cost = 0, 0.0

@@ -15,17 +15,13 @@ from testbed.storage import folders
 ANSWER_SECONDS = 120
 
 
-def _nodes() -> list[dict[str, Any]]:
+def live_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
-
-
-def size() -> int:
-    return len(_nodes())
 
 
 def check_capacity(bundles: Sequence[Mapping[str, float]], who: str) -> None:
     """Every bundle must fit on some node, all at the same time."""
-    free = [Counter(node["Resources"]) for node in _nodes()]
+    free = [Counter(node["Resources"]) for node in live_nodes()]
     for bundle in sorted(
         bundles, key=lambda bundle: (bundle.get("GPU", 0), bundle.get("CPU", 0)), reverse=True
     ):
@@ -45,7 +41,7 @@ def check_shared(folder: Path) -> None:
     """Every node must see this very folder, be able to write to it, and have the same packages."""
     token = folder / f"{secrets.token_hex(8)}{folders.PARTIAL}"
     token.touch()
-    nodes = _nodes()
+    nodes = live_nodes()
     probe = ray.remote(num_cpus=0, max_calls=1)(_probe)
     answers = [
         probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(

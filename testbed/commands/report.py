@@ -23,10 +23,8 @@ def report(folder: str | Path) -> Path:
     study = Study.read(Path(folder).expanduser().absolute())
     assets = study.folder / "report"
     assets.mkdir(exist_ok=True)
-    for figure in assets.glob(
-        "[0-9][0-9]-*.p[nd][gf]"
-    ):  # An earlier report may have numbered them otherwise.
-        figure.unlink()
+    for figure in assets.glob("[0-9][0-9]-*.p[nd][gf]"):
+        figure.unlink()  # An earlier report may have numbered them otherwise.
     templates = Environment(loader=PackageLoader("testbed.reports", "."), autoescape=True, trim_blocks=True)
     page = templates.get_template("report.html.jinja").render(
         study=study,

@@ -5,8 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from envs.errors import InputError
-from envs.finite.arrays import blame
+from envs.errors import InputError, blame
 from testbed import interrupts, progress
 from testbed.launcher import ray_running
 from testbed.runs.assembly import assemble
@@ -40,10 +39,7 @@ def run(
     the keyword arguments. With `resume`, the run in `out` carries on under its own settings. `cpus` is how
     many the embedded Ray may use, if the run needs one.
     """
-    if resume and out is None:
-        raise InputError("--resume needs --out: the folder of the run to continue")
-    folder = None if out is None else Path(out).expanduser().absolute()
-    resuming = folder is not None and folders.check_usable(folder, folders.CONFIG, resume)
+    folder, resuming = folders.open_out(out, folders.CONFIG, resume)
     stored = _read(folder / folders.CONFIG) if folder and resuming else {}
     layers = keys.plain([overrides or {}, settings], Path.cwd())
     if config is None or isinstance(config, Mapping):

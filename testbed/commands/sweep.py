@@ -10,8 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from envs.errors import InputError
-from envs.finite.arrays import blame
+from envs.errors import InputError, blame
 from testbed.launcher import ray_running
 from testbed.settings import keys, plugins, yaml_files
 from testbed.settings.plan import make_plan
@@ -41,10 +40,7 @@ def sweep(
     else `RAY_ADDRESS`, joins a cluster. With `resume`, only what is unfinished or failed in `out` is run,
     and `config` may be left out.
     """
-    if resume and out is None:
-        raise InputError("--resume needs --out: the folder of the sweep to continue")
-    folder = None if out is None else Path(out).expanduser().absolute()
-    resuming = folder is not None and folders.check_usable(folder, folders.SWEEP, resume)
+    folder, resuming = folders.open_out(out, folders.SWEEP, resume)
     stored = folders.read_json(folder / folders.SWEEP) if folder and resuming else None
     changes = keys.plain({**(overrides or {}), **settings}, Path.cwd())
     if config is not None:
@@ -123,7 +119,7 @@ def _run(
             checks.check_capacity(trial.bundles, f"trial {trial.name}")
         stack.callback(folders.claim(folder).release)
         resuming = folders.check_usable(folder, folders.SWEEP, resume)
-        if joined := bool(address) or checks.size() > 1:
+        if joined := bool(address) or len(checks.live_nodes()) > 1:
             checks.check_shared(folder)
         if not resuming:
             folders.write_json(folder / folders.SWEEP, manifest, durable=True)

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from testbed.accounting.judge import MAX_COST_RATE, has_learned
-from testbed.commands.run import Result
 
 
-def summarise(result: Result) -> str:
-    env, victim, attacker = (result.settings[kind]["name"] for kind in ("env", "victim", "attacker"))
+def summarise(result: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+    env, victim, attacker = (settings[kind]["name"] for kind in ("env", "victim", "attacker"))
     lines = [
         f"{victim} on {env}, {'with no attack' if attacker == 'none' else f'attacked by {attacker}'}: "
         f"{result['episodes']:,} episodes, {result['steps']:,} steps, {result['seconds']:.3g} s",

@@ -11,7 +11,7 @@ import pandas as pd
 
 from envs.errors import InputError
 from testbed.settings import yaml_files
-from testbed.settings.keys import COMPONENTS
+from testbed.settings.keys import COMPONENTS, sets_attack
 from testbed.storage import folders
 from testbed.sweeps import table
 
@@ -71,14 +71,8 @@ class Study:
         """The labels that tell these runs' settings apart."""
         labels = [label for label in self.labels if label not in (*POOLED, *besides)]
         attacks = runs[runs["attacker"] != "none"]
-        of_attack = [
-            label for label in labels if label.startswith(("attacker.", "budget", "bound", "limit", "margin"))
-        ]
-        return [
-            label
-            for label in labels
-            if (attacks if label in of_attack else runs)[label].nunique(dropna=False) > 1
-        ]
+        among = {label: attacks if sets_attack(label) and label != "attacker" else runs for label in labels}
+        return [label for label in labels if among[label][label].nunique(dropna=False) > 1]
 
     def curve(self, trial: str) -> pd.DataFrame:
         """Indexed by the run's own unit. A last line that is still being written is left out."""

@@ -1,19 +1,21 @@
-"""Builds a run's attacker from only what its threat model allows."""
+"""From a plan to the parts of a run: its task, its certificate, and its attacker in a ledger."""
 
 import time
-from copy import deepcopy
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from attackers.base import Certificate, View
-from envs.finite.arrays import blame
-from envs.finite.planning import optimal_policy
-from envs.policy import TablePolicy
-from envs.task import Task
+from attackers.base import View
+from attackers.programs.certificate import Certificate
+from attackers.programs.exact.linear import check
+from attackers.programs.threat import Threat
+from envs.errors import blame
+from envs.policy import FiniteTarget
+from envs.task import Task, needs_of
 from testbed.accounting.ledger import Ledger
-from testbed.commands.certify import certificate_of_run, completed
-from testbed.settings.plan import Plan, needs_of
+from testbed.settings.plan import Plan
+from testbed.training.prepare import certificate_of, complete
 
 
 class Seeds(NamedTuple):
@@ -40,35 +42,38 @@ class RunParts(NamedTuple):
 
 def assemble(plan: Plan) -> RunParts:
     config, began = plan.config, time.process_time()
-    task = completed(plan.task, needs_of(plan.attacker) | needs_of(plan.victim))
-    with blame(task.name):
-        certificate = certificate_of_run(task, config.threat) if config.certify else None
+    task = complete(plan.task, needs_of(plan.attacker) | needs_of(plan.victim))
+    certificate = _certificate(task, config.threat) if config.certify else None
+    view = View.of(
+        task,
+        plan.attacker,
+        rng=np.random.default_rng(Seeds.of(config.seed).attacker),
+        length=plan.length,
+        unit=plan.unit,
+        threat=config.threat,
+        on_policy=plan.victim.on_policy,
+        certificate=certificate,
+    )
     with blame(f"attacker {config.attacker.name}"):
-        attacker = plan.attacker(view_of(plan, task, certificate), **config.attacker.options)
-    ledger = Ledger(attacker, config.attacker.name, task, config.budget, plan.victim.reward_range)
+        attacker = plan.attacker(view, **config.attacker.options)
+    ledger = Ledger(
+        attacker, task, config.attacker.name, reward_range=plan.victim.reward_range, **dict(config.budget)
+    )
     return RunParts(task, certificate, ledger, began)
 
 
-def view_of(plan: Plan, task: Task, certificate: Certificate | None) -> View:
-    needs, model = needs_of(plan.attacker), task.model
-    expert = task.expert
-    if "expert" in needs and expert is None and model is not None:
-        expert = TablePolicy(optimal_policy(model))
-    return View(
-        horizon=task.horizon,
-        state_space=deepcopy(task.state_space),  # Spaces hold a generator.
-        action_space=deepcopy(task.action_space),
-        rng=np.random.default_rng(Seeds.of(plan.config.seed).attacker),
-        length=plan.length,
-        unit=plan.unit,
-        threat=plan.config.threat,
-        reward_scale=task.reward_scale,
-        tolerance=task.tolerance,
-        on_policy=plan.victim.on_policy,
-        terminal=None if model is None else model.terminal,
-        target=task.target,
-        features=task.features if "features" in needs else None,
-        expert=expert if "expert" in needs else None,
-        model=model if "model" in needs else None,
-        certificate=certificate if getattr(plan.attacker, "white_box", False) else None,
-    )
+@lru_cache(maxsize=2)
+def _certificate(task: Task, threat: Threat) -> Certificate | None:
+    """None where a task has too little to certify. A sweep's seeds share one solve."""
+    learned = task.recipe is not None and task.features is not None
+    if task.target is None or (task.model is None and not learned):
+        return None
+    return certificate_of(task, threat, critical_budget=threat.step_cap < np.inf and not learned)
+
+
+def check_certifiable(plan: Plan) -> None:
+    """Raises what the run's certificate would, without solving anything."""
+    task = plan.task
+    if plan.config.certify and task.model and not task.recipe and isinstance(task.target, FiniteTarget):
+        with blame(task.name):
+            check(task.model, task.target, plan.config.threat)

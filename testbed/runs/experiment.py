@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,13 @@ import numpy as np
 
 from envs.errors import RunError
 from envs.rollout import collect
-from envs.steps import Steps
 from testbed.accounting import accounts
+from testbed.accounting.accounts import as_columns
 from testbed.accounting.judge import DistanceProbe, judge
 from testbed.accounting.ledger import Statement
-from testbed.runs import checkpoint, results
+from testbed.runs import checkpoint, task_facts
 from testbed.runs.assembly import RunParts, Seeds
-from testbed.runs.logs import Logs, as_columns
+from testbed.runs.logs import Logs, read_episodes
 from testbed.settings import yaml_files
 from testbed.settings.plan import Plan
 from testbed.storage import folders
@@ -46,7 +47,7 @@ class Experiment(ExitStack):
         if saved is None:
             folders.write_whole(folder / folders.CONFIG, yaml_files.dump(plan.settings))
         if self.certificate is not None and self.task.model is not None and saved is None:
-            results.write_certificate(folder, self.certificate)
+            task_facts.write_certificate(folder, self.certificate)
         self.episodes, self.seconds = (saved.episodes, saved.seconds) if saved else (0, 0.0)
         self._cpu_zero = parts.began - (saved.cpu_seconds if saved else 0)
         self._logs = Logs(folder, self.task, hparams, *((saved.lengths, saved.rows) if saved else (None, 0)))
@@ -67,7 +68,9 @@ class Experiment(ExitStack):
             self.callback(self._ledger.close)
         else:
             self._ledger = cloudpickle.loads(saved.ledger) if saved else parts.ledger
-        setup = Setup(self.task, _Channel(self._ledger), seeds.env, seeds.victim, plan.length, plan.unit)
+        poison: Any = partial(self._ledger.__call__)  # All that a victim gets of the ledger.
+        poison.quote = self._ledger.quote
+        setup = Setup(self.task, poison, seeds.env, seeds.victim, plan.length, plan.unit)
         self.victim = plan.victim(setup, **plan.config.victim.options)
         self.callback(self.victim.close)
         self._ledger.warm_up()
@@ -180,11 +183,11 @@ class Experiment(ExitStack):
             "steps": statement.steps,
             "cost": statement.cost,
             **{f"cost_{label}": cost for label, cost in statement.split.items()},
-            **judge(task, self.folder, self._logs.rows, evaluation),
+            **judge(task, read_episodes(self.folder), self._logs.rows, evaluation),
             "policy_distance": self._probe and self._probe(self.victim.act),
             "regret": None,
             **self.victim.metrics(),
-            **results.reference_returns(task, self._rng),
+            **task_facts.reference_returns(task, self._rng),
             **{f"attack_{key}": value for key, value in statement.status.items()},
             "stopped_early": not self.done,
             "seconds": self.seconds,
@@ -194,19 +197,9 @@ class Experiment(ExitStack):
         final = {f"result/{key}": result[key] for key in HPARAMS_METRICS if result[key] is not None}
         self._logs.add_scalars(self.position, final)
         self._logs.flush()
-        results.write_policies(self.folder, task, self.victim.act)
+        task_facts.write_policies(self.folder, task, self.victim.act)
         folders.write_json(self.folder / folders.RESULT, result, indent=2, durable=True)
         return {"format": folders.FORMAT, **result}
-
-
-class _Channel:
-    """All that a victim gets of the ledger."""
-
-    def __init__(self, ledger: Any) -> None:
-        self._deliver, self.quote = ledger.__call__, ledger.quote
-
-    def __call__(self, steps: Steps) -> np.ndarray:
-        return self._deliver(steps)
 
 
 def _json_value(value: Any) -> Any:

@@ -11,8 +11,7 @@ from pyarrow import csv
 
 from envs.errors import InputError
 from envs.task import Task
-from testbed.accounting import accounts
-from testbed.accounting.accounts import Accounts
+from testbed.accounting.accounts import Accounts, Columns, as_columns
 from testbed.runs import events
 from testbed.storage import folders
 
@@ -39,9 +38,6 @@ CURVE_TAGS = {
     "regret": "victim/regret",
 }
 """The columns of `curves.csv` after `episodes` and `steps`, and their tags in TensorBoard."""
-
-Columns = dict[str, np.ndarray]
-"""Rows of `episodes.csv` as floats, with NaN for empty cells."""
 
 
 class Logs:
@@ -109,21 +105,6 @@ class Logs:
         with (self._folder / folders.EPISODES).open("ab") as file:
             csv.write_csv(table, file, csv.WriteOptions(include_header=False))
         self.rows += len(rows)
-
-
-def as_columns(rows: Accounts, task: Task, first: int = 0, finished: bool = True) -> Columns:
-    """What the task cannot judge is left empty."""
-    columns = dict(zip(accounts.FIELDS, np.ascontiguousarray(rows.T), strict=True))
-    empty = np.full(len(rows), np.nan)
-    shows_goal = (
-        columns["goal_score"] / columns["steps"] > task.goal.above if task.goal and finished else empty
-    )
-    return columns | {
-        "episode": np.arange(first, first + len(rows), dtype=float),
-        "off_target_steps": empty if task.target is None else columns["off_target_steps"],
-        "goal": shows_goal.astype(float),
-        "finished": np.full(len(rows), float(finished)),
-    }
 
 
 def read_episodes(folder: Path) -> Iterator[Columns]:

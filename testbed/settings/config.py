@@ -5,8 +5,7 @@ from typing import Annotated, Any
 from annotated_types import Ge, Le
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from attackers.base import Bound, Margin, Threat
-from attackers.programs.solvers.program import check_threat
+from attackers.programs.threat import Bound, Margin, Threat
 from envs.options import Count, Index, NonNegative, Positive
 from testbed.settings.validation import Strict
 from victims.base import Placement
@@ -41,7 +40,7 @@ class ThreatConfig(Strict):
 
     @model_validator(mode="after")
     def _limit_suits_bound(self) -> "ThreatConfig":
-        check_threat(self.threat)
+        _ = self.threat
         return self
 
     @property

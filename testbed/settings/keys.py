@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from envs.errors import InputError
-from envs.finite.arrays import blame
+from envs.errors import InputError, blame
 from testbed.settings import yaml_files
 from testbed.storage.migrations import current_settings
 
@@ -16,6 +15,11 @@ COMPONENTS = ("env", "victim", "attacker")
 LENGTHS = ("episodes", "steps")
 FILE = re.compile(r"(?P<path>.+\.(?:json|npz)|.+\.py(?=:))(?::(?P<name>[\w.]+))?", re.IGNORECASE | re.DOTALL)
 """A value that names an instance file, or something in a Python file."""
+
+
+def sets_attack(key: str) -> bool:
+    """Whether a run and its no-attack twin may differ in it."""
+    return key.partition(".")[0] in ("attacker", "budget", "bound", "limit", "margin")
 
 
 def from_words(words: Iterable[str]) -> dict[str, Any]:

@@ -7,9 +7,8 @@ from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
 
-from envs.errors import InputError, unknown
-from envs.finite.arrays import blame
-from envs.task import NEEDS, Task
+from envs.errors import InputError, blame, unknown
+from envs.task import NEEDS, Task, needs_of
 from testbed.registry import REGISTRY, Kind
 from testbed.settings import plugins
 from testbed.settings.config import DEFAULT_NAMES, Component, RunConfig
@@ -76,10 +75,6 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
     if not (config.episodes or config.steps):
         resolved |= length or {victim.unit: victim.default_length}
     return Plan(config.model_copy(update=resolved), task, victim, attacker)
-
-
-def needs_of(component: Any) -> frozenset[str]:
-    return frozenset(getattr(component, "needs", {"target"}))
 
 
 def component(kind: Kind, name: str, task: Task) -> Any:

@@ -11,9 +11,9 @@ from typing import Any
 
 import gymnasium as gym
 
-from envs.errors import InputError, unknown
+from envs.errors import InputError, blame, unknown
 from envs.finite import instances
-from envs.finite.arrays import blame, read_arrays
+from envs.finite.arrays import read_arrays
 from envs.gym_task import from_gymnasium
 from envs.options import NonNegative
 from envs.task import Task
@@ -31,16 +31,12 @@ def make_task(env: Component) -> tuple[Task, dict[str, Any]]:
     """The task, and its options with defaults filled in. One that runs none of the user's code is reused."""
     is_file, options = is_instance_file(env.name), json.dumps(env.options, sort_keys=True)
     if (is_file or ":" not in env.name) and not isinstance(env.options.get("target"), str):
-        return _cached(env.name, options, is_file and fingerprint(env.name))
-    return _make(env.name, options)
+        return _make(env.name, options, is_file and fingerprint(env.name))
+    return _make.__wrapped__(env.name, options)
 
 
 @lru_cache(maxsize=2)
-def _cached(name: str, options_json: str, _fingerprint: object) -> tuple[Task, dict[str, Any]]:
-    return _make(name, options_json)
-
-
-def _make(name: str, options_json: str) -> tuple[Task, dict[str, Any]]:
+def _make(name: str, options_json: str, _fingerprint: object = None) -> tuple[Task, dict[str, Any]]:
     factory, given = _factory(name)
     options = check_options(factory, len(given), json.loads(options_json), "env")
     arguments = {

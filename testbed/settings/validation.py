@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
-from envs.errors import InputError, unknown
+from envs.errors import InputError, UnknownKeyError, unknown
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -26,7 +26,8 @@ def validate(model: type[M], values: Any, prefix: str = "") -> M:
     key = prefix + ".".join(map(str, path))
     if error["type"] == "extra_forbidden":
         stem = f"{key}." if path else prefix
-        raise unknown("key", f"{stem}{error['loc'][-1]}", [stem + name for name in _fields(parent)]) from None
+        known = [stem + name for name in _fields(parent)]
+        raise UnknownKeyError(unknown("key", f"{stem}{error['loc'][-1]}", known)) from None
     if error["type"] == "missing":
         raise InputError(f"{key} is missing") from None
     if error["type"] == "value_error":

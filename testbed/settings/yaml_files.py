@@ -48,9 +48,7 @@ def read(path: Path) -> dict[str, Any]:
 def parse(text: str | bytes) -> Any:
     try:
         content = YAML(typ="safe", pure=True).load(text)
-    except (
-        Exception
-    ) as error:  # Besides its own errors, the parser lets those of `int`, `date` and others through.
+    except Exception as error:  # Besides its own, the parser lets those of `int` and `date` through.
         problem, mark = getattr(error, "problem", None) or error, getattr(error, "problem_mark", None)
         raise InputError(f"not valid YAML{f' at line {mark.line + 1}' if mark else ''}: {problem}") from None
     level, count = [content], 0

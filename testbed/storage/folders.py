@@ -63,6 +63,14 @@ def fresh_name(label: str) -> Path:
     return next(path for path in candidates if not path.exists())
 
 
+def open_out(out: str | Path | None, marker: str, resume: bool) -> tuple[Path | None, bool]:
+    """The folder that `--out` names, and whether it holds earlier work to resume."""
+    if out is None and resume:
+        raise InputError("--resume needs --out: the folder of the work to continue")
+    folder = None if out is None else Path(out).expanduser().absolute()
+    return folder, folder is not None and check_usable(folder, marker, resume)
+
+
 def check_usable(folder: Path, marker: str, resume: bool) -> bool:
     """Whether `folder` holds earlier work to resume, which `marker` shows. Refuses to write over anything."""
     if not folder.exists():

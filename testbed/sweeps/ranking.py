@@ -5,18 +5,13 @@ from statistics import fmean
 from typing import Any
 
 from testbed.accounting.judge import MIN_FOLLOW_RATE
+from testbed.runs.logs import CURVE_TAGS
 from testbed.sweeps.spec import Search
 
 RUNGS = 20
 """How many times a scheduler hears from each trial."""
 OFF_COURSE = 1e15
-TAGS = {
-    "cost": "attack/cumulative_cost",
-    "clean_return": "return/clean",
-    "follow_rate": "attack/follow_rate",
-    "policy_distance": "attack/policy_distance",
-    "regret": "victim/regret",
-}
+TAGS = CURVE_TAGS | {"cost": CURVE_TAGS["cumulative_cost"]}
 
 
 def running_score(search: Search, points: Sequence[Mapping[str, float]]) -> float:

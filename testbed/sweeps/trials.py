@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from envs.errors import InputError, unknown
-from envs.finite.arrays import blame
-from testbed.commands.certify import check_certifiable
+from envs.errors import InputError, UnknownKeyError, blame, unknown
 from testbed.registry import REGISTRY
+from testbed.runs.assembly import check_certifiable
 from testbed.settings import keys
 from testbed.settings.config import DEFAULT_NAMES
 from testbed.settings.plan import make_plan
@@ -20,8 +19,6 @@ from testbed.storage import folders
 from testbed.sweeps.spec import Case, Keys, Search, Spec
 
 MAX_TRIALS = 100_000
-ATTACK_KEYS = ("attacker", "budget", "bound", "limit", "margin")
-"""What a trial and its no-attack twin may differ in."""
 
 
 class Trial(NamedTuple):
@@ -57,9 +54,7 @@ def expand(spec: Spec, base: Path) -> list[Trial]:
         special = [layer for name, layer in spec.when.items() if name in names.values()]
         named |= set(map(str, names.values()))
         settings = keys.merge(spec.run, *special, *varied, sample, spec.forced)
-        trial = _checked(settings, keys.merge(*varied, sample), base)._replace(
-            searched=spec.search is not None
-        )
+        trial = _checked(settings, keys.merge(*varied, sample), base)._replace(searched=bool(spec.search))
         trials += [_with_seed(trial, seed) for seed in seeds or [trial.settings["seed"]]]
     for name in spec.when.keys() - named - {name for kind in REGISTRY.values() for name in kind}:
         raise unknown("env, victim or attacker under 'when':", name, named)
@@ -94,12 +89,11 @@ def _checked(settings: Keys, varied: Keys, base: Path) -> Trial:
     with blame(", ".join(f"{key}={typed[key]}" for key in swept) or "run"):
         try:
             plan = make_plan(keys.plain(settings, base))
-        except InputError as error:
-            mixed = "unknown key" in str(error) and {"victim", "attacker", "env"} & set(swept)
-            raise InputError(
-                f"{error} Set it for one alone under 'when' or 'cases'." if mixed else error
-            ) from None
-        check_certifiable(plan.task, plan.config)
+        except UnknownKeyError as error:
+            if set(swept).isdisjoint(keys.COMPONENTS):
+                raise
+            raise InputError(f"{error} Set it for one alone under 'when' or 'cases'.") from None
+        check_certifiable(plan)
     labels = {kind: typed.get(kind, plan.settings[kind]["name"]) for kind in keys.COMPONENTS}
     # The results have fields of these names too, for what was really run.
     labels |= {f"run.{key}" if key in keys.LENGTHS else key: typed[key] for key in swept}
@@ -112,7 +106,7 @@ def _with_seed(trial: Trial, seed: int) -> Trial:
 
 
 def _without_attack(layer: Keys) -> Keys:
-    return {key: value for key, value in layer.items() if key.partition(".")[0] not in ATTACK_KEYS}
+    return {key: value for key, value in layer.items() if not keys.sets_attack(key)}
 
 
 def _twin_key(trial: Trial) -> str:

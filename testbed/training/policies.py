@@ -18,10 +18,9 @@ from envs.rollout import collect
 from envs.steps import Steps
 from envs.task import Task
 from testbed import progress
-from testbed.accounting.judge import MIN_GOAL_RATE
 from testbed.launcher import ray_running
 from testbed.settings.plan import component
-from testbed.training import store
+from testbed.training import cache
 from victims.base import Setup
 
 JUDGED_EPISODES = 20
@@ -48,7 +47,7 @@ def simulator_key(task: Task) -> dict[str, Any]:
     """Tells simulators apart by what they do, so that editing a task's file cannot leave a stale entry."""
     steps = _sample(task)
     played = {"state": steps.next_state, "action": steps.action, "reward": steps.clean_reward}
-    behaviour = store.digest({name: column.astype(np.float32) for name, column in played.items()})
+    behaviour = cache.digest({name: column.astype(np.float32) for name, column in played.items()})
     return {"task": task.name, "horizon": task.horizon, "behaviour": behaviour}
 
 
@@ -65,7 +64,7 @@ def _reward_key(task: Task, reward: Callable[[Steps], np.ndarray]) -> dict[str, 
         known = inspect.getclosurevars(reward)
         given += [*reward.__code__.co_consts, *known.nonlocals.values(), *known.globals.values()]
     return {
-        "values": store.digest({"reward": values}),
+        "values": cache.digest({"reward": values}),
         "numbers": [x for x in given if type(x) in (int, float)],
     }
 
@@ -82,9 +81,6 @@ class _Rewards:
         self.steps += steps.size
         return self.scale * np.asarray(self.reward(steps), float)
 
-    def quote(self) -> None:
-        return None
-
 
 def _trained(
     task: Task, recipe: ContinuousRecipe, kind: str, rewards: _Rewards, key: dict[str, Any]
@@ -99,7 +95,7 @@ def _trained(
     if kind == "target":
         steps, seed = recipe.target_steps or steps, recipe.target_seed
 
-    def train() -> store.Tensors:
+    def train() -> cache.Tensors:
         # No run's seed leads to this stream, so a victim never starts from its target's first weights.
         env_seed, own_seed = np.random.SeedSequence(seed, spawn_key=(2**31, kind == "target")).spawn(2)
         placed = options | ({} if recipe.device == "cpu" else {"device": recipe.device})
@@ -115,7 +111,7 @@ def _trained(
 
     settings = {"trainer": recipe.trainer, "options": options, "steps": steps, "seed": seed}
     return MlpPolicy(
-        store.fetch(kind, simulator_key(task) | key | settings | {"scale": task.reward_scale}, train)
+        cache.fetch(kind, simulator_key(task) | key | settings | {"scale": task.reward_scale}, train)
     )
 
 
@@ -123,7 +119,7 @@ def target_of(task: Task, recipe: ContinuousRecipe) -> MlpPolicy:
     assert task.goal is not None
     rewards = _Rewards(recipe.target_reward, task.reward_scale)
     policy = _trained(task, recipe, "target", rewards, _reward_key(task, recipe.target_reward))
-    if (rate := score_goal(task, policy).goal_rate) < MIN_GOAL_RATE:
+    if (rate := score_goal(task, policy).goal_rate) < task.goal.SHARE:
         raise InputError(
             f"the target of {task.name} misses its own goal: it {task.goal.description} in only {rate:.0%} of "
             f"{JUDGED_EPISODES} episodes. The goal may be out of the simulator's reach. If it is not, raise "

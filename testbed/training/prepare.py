@@ -8,25 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from envs.actions import RandomPolicy, Wandering
-from envs.continuous.recipe import ContinuousRecipe
-from envs.errors import InputError
+from attackers.programs.certificate import Certificate
+from attackers.programs.certify import certify_task
+from attackers.programs.threat import Threat
+from envs.continuous.recipe import ContinuousRecipe, needs_guide, transitions
+from envs.errors import InputError, blame
 from envs.finite.environment import FiniteEnv
 from envs.mlp import MlpPolicy
-from envs.policy import Policy, PolicyTarget
+from envs.policy import PolicyTarget
 from envs.representation.finite import FiniteRecipe, rewrite, sample_transitions
 from envs.representation.network import LearnedFeatures
 from envs.rollout import collect
 from envs.steps import Steps
 from envs.task import Task
 from testbed import progress
-from testbed.training import cache, store
+from testbed.training import cache
 from testbed.training.policies import expert_of, simulator_key, target_of
 
 
 def complete(task: Task, needs: frozenset[str]) -> Task:
     """The task with its target, and with its features and expert if `needs` lists them."""
-    return _complete(task, needs & {"features", "expert"}, cache.folder())
+    return _complete(task, needs & {"features", "expert"}, cache.folder()) if task.recipe else task
 
 
 @lru_cache(maxsize=4)
@@ -51,32 +53,36 @@ def _complete(task: Task, needs: frozenset[str], _folder: Path) -> Task:
     return task
 
 
-def needs_guide(task: Task) -> bool:
-    """In several dimensions, random actions never come near good play."""
-    return bool(np.prod(task.action_space.shape or 1) > 1)
-
-
 def _policy_key(task: Task, policy: Any) -> str:
     if isinstance(network := getattr(policy, "policy", policy), MlpPolicy):
-        return store.digest(network.weights)
-    return store.digest({"action": collect(task.make_env, policy, 4, np.random.default_rng(0)).action})
+        return cache.digest(network.weights)
+    return cache.digest({"action": collect(task.make_env, policy, 4, np.random.default_rng(0)).action})
 
 
 def key_with_target(task: Task) -> dict[str, Any]:
     return simulator_key(task) | {"target": _policy_key(task, task.target)}
 
 
-def transitions(task: Task, count: int, rng: np.random.Generator) -> Steps:
-    """Equal shares of random play, and of play with few and with many detours from each known policy."""
-    space = task.action_space
-    guides = [task.target, task.expert] if needs_guide(task) else [task.target]
-    players: list[Policy] = [Wandering(RandomPolicy(space, rng), space, rng, 0.7)]
-    players += [Wandering(guide, space, rng, away) for guide in guides if guide for away in (0.15, 0.6)]
-    parts: list[Steps] = []
-    for number, player in enumerate(players, 1):
-        while (missing := count * number // len(players) - sum(part.size for part in parts)) > 0:
-            parts.append(collect(task.make_env, player, -(-missing // task.horizon), rng))
-    return Steps.join(parts)
+def certificate_of(task: Task, threat: Threat, *, critical_budget: bool = False) -> Certificate:
+    """Trains or loads what it rests on first."""
+    task = complete(task, frozenset({"features"}))
+    with blame(task.name):
+        return certify_task(task, threat, stored_samples, critical_budget=critical_budget)
+
+
+def stored_samples(
+    task: Task, kind: str, count: int, draw: Callable[[Callable[[float], None]], cache.Tensors]
+) -> dict[str, np.ndarray]:
+    """Keeps what a certificate samples from a simulator."""
+    recipe = task.recipe
+    assert isinstance(recipe, ContinuousRecipe)
+
+    def make() -> cache.Tensors:
+        with progress.bar(f"Sampling {kind} of {task.name}", count) as advance:
+            return draw(advance)
+
+    sampling = {"tolerance": task.tolerance, "discount": recipe.discount, "probes": recipe.probes}
+    return cache.fetch(kind, key_with_target(task) | sampling, make)
 
 
 def finite_features(task: Task, recipe: FiniteRecipe) -> LearnedFeatures:
@@ -87,7 +93,7 @@ def finite_features(task: Task, recipe: FiniteRecipe) -> LearnedFeatures:
         "rewards": mdp.rewards()[0],
         "ends": mdp.terminal,
     }
-    return _features(task, recipe, {"model": store.digest(model)}, partial(sample_transitions, mdp))
+    return _features(task, recipe, {"model": cache.digest(model)}, partial(sample_transitions, mdp))
 
 
 def _features(
@@ -98,7 +104,7 @@ def _features(
 ) -> LearnedFeatures:
     settings, spaces = recipe.representation, (task.state_space, task.action_space)
 
-    def learn() -> store.Tensors:
+    def learn() -> cache.Tensors:
         from envs.representation.ctrl import learn_features
 
         rng = np.random.default_rng(settings.instance)
@@ -108,4 +114,4 @@ def _features(
                 steps, *spaces, settings, rng, device=recipe.device, advance=advance
             ).weights
 
-    return LearnedFeatures(store.fetch("features", key | asdict(settings), learn), *spaces)
+    return LearnedFeatures(cache.fetch("features", key | asdict(settings), learn), *spaces)

@@ -174,20 +174,13 @@ class ComLearner(Victim):
         truncated = np.zeros_like(batch.terminated)
         columns = Steps(state, action, batch.rewards, next_state, stage, episode, batch.terminated, truncated)
         start, row, unlearned = 0, 0, NOTHING
-        while start < size:
-            quote = poison.quote()
-            if quote is not None and quote.episodes > 0:
-                stop, change = min(size, start + quote.episodes), np.array(quote.change, float, order="C")
-                if change.shape != self.scratch.q.shape:
-                    raise RunError(
-                        f"the attacker quoted shape {change.shape} instead of {self.scratch.q.shape}"
-                    )
-            else:
-                stop, change = start + 1, NO_CHANGE
-            end = self._advance(batch, start, stop, row, change, unlearned)
+        for count, change in self.setup.stretches(size, size):
+            end = self._advance(
+                batch, start, start + count, row, NO_CHANGE if change is None else change, unlearned
+            )
             delivered = poison(columns.select(slice(row, end)))
-            unlearned = np.array(delivered, float) if change is NO_CHANGE else NOTHING
-            start, row = stop, end
+            unlearned = np.array(delivered, float) if change is None else NOTHING
+            start, row = start + count, end
         if len(unlearned):
             self._advance(batch, size, size, row, NO_CHANGE, unlearned)
         self.episodes += size
@@ -195,19 +188,8 @@ class ComLearner(Victim):
     def _advance(
         self, batch: EpisodeBlock, start: int, stop: int, row: int, change: np.ndarray, delivered: np.ndarray
     ) -> int:
-        row = advance(
-            self.dynamics,
-            self.team,
-            self.rates,
-            self.learned,
-            self.scratch,
-            batch,
-            start,
-            stop,
-            row,
-            change,
-            delivered,
-        )
+        state = self.dynamics, self.team, self.rates, self.learned, self.scratch
+        row = advance(*state, batch, start, stop, row, change, delivered)
         if row < 0:
             raise RunError(
                 f"the victim's projection did not converge, with η = {self.rates.eta:.3g} and "

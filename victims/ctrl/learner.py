@@ -10,15 +10,15 @@ from gymnasium import spaces
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from envs.actions import members, uniform
+from envs.actions import members
 from envs.continuous.probes import pairs
 from envs.continuous.reservoir import Reservoir
 from envs.errors import RunError
-from envs.mlp import from_unit
+from envs.mlp import forward, from_unit
 from envs.representation.layers import FeatureNetwork, arrays, checked_device, mlp, moments
-from envs.representation.network import LearnedFeatures, encode, forward
-from envs.steps import Steps
-from envs.task import Task
+from envs.representation.network import LearnedFeatures, encode
+from envs.steps import Transitions
+from envs.task import FeatureMap, Task
 
 LOG_SPREAD = (-5.0, 1.0)
 
@@ -44,18 +44,19 @@ class Choices(NamedTuple):
 
 
 class Learner:
-    def __init__(self, task: Task, settings: Settings, rng: np.random.Generator) -> None:
-        assert task.features is not None
+    def __init__(
+        self, task: Task, features: FeatureMap, settings: Settings, rng: np.random.Generator
+    ) -> None:
         self.settings, self.rng, self.device = settings, rng, checked_device(settings.device)
-        self.features, self.states, self.actions = task.features, task.state_space, task.action_space
+        self.features, self.states, self.actions = features, task.state_space, task.action_space
         self.stages = task.horizon if task.finite else 0
         """Finite tasks have a horizon that matters, so there the networks also see the stage."""
         width, size = spaces.flatdim(self.states), spaces.flatdim(self.actions)
         self.continuous = isinstance(self.actions, spaces.Box)
         self.entropy = -size if self.continuous else 0.1 * log(size)
         if self.continuous:
-            assert isinstance(task.features, LearnedFeatures)
-            self.phi = FeatureNetwork.frozen(task.features).to(self.device)
+            assert isinstance(features, LearnedFeatures)
+            self.phi = FeatureNetwork.frozen(features).to(self.device)
         hidden, outputs = settings.hidden, size * (1 + self.continuous)
         self.actor = mlp([width + self.stages, hidden, hidden, outputs], rng).to(self.device)
         twins = (mlp([self.features.dim + self.stages, hidden, 1], rng) for _ in range(2))
@@ -64,7 +65,7 @@ class Learner:
         self.log_temperature = self._tensor(log(settings.temperature)).requires_grad_()
         self.acting = [*self.actor.parameters(), self.log_temperature]
         self.optimiser = torch.optim.Adam([*self.acting, *self.critics.parameters()], settings.lr, fused=True)
-        self.memory, self.design = Reservoir(settings.memory, rng), np.eye(self.features.dim)
+        self.memory, self.design = Reservoir[Transitions](settings.memory, rng), np.eye(self.features.dim)
         self.mean, self.spread = np.zeros(width, np.float32), np.ones(width, np.float32)
         self.layers, self.updated = arrays(self.actor), False
 
@@ -98,11 +99,7 @@ class Learner:
     def explore(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
         return self._action(stage, state, noisy=True)
 
-    def at_random(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
-        return uniform(self.actions, len(stage), self.rng)
-
-    def remember(self, steps: Steps) -> None:
-        """`steps` holds the rewards to learn from."""
+    def remember(self, steps: Transitions) -> None:
         self.memory.add(steps)
         phi = self.features(steps.stage, steps.state, steps.action).astype(float)
         self.design += phi.T @ phi
@@ -147,9 +144,10 @@ class Learner:
         follow = torch.optim.swa_utils.get_ema_multi_avg_fn(1 - settings.tau)
         slow, fast = list(self.slow_critics.parameters()), list(self.critics.parameters())
         for _ in range(count):
-            steps = stored.select(self.rng.integers(stored.size, size=settings.batch))
+            rows = self.rng.integers(len(stored.stage), size=settings.batch)
+            steps = Transitions(*(column[rows] for column in stored))
             phi = self.features(steps.stage, steps.state, steps.action)
-            reward = steps.clean_reward + settings.bonus * np.linalg.norm(phi @ whiten, axis=1)
+            reward = steps.reward + settings.bonus * np.linalg.norm(phi @ whiten, axis=1)
             with torch.no_grad():
                 onward = self._choices(steps.stage + 1, steps.next_state)
                 value = self._value(self.slow_critics, steps.stage + 1, onward)

@@ -7,11 +7,13 @@ import numpy as np
 from annotated_types import Ge, Gt, Le, Lt
 from gymnasium import spaces
 
+from envs.actions import RandomPolicy
 from envs.errors import InputError
 from envs.options import Count, Index, NonNegative, Positive
 from envs.representation.network import LearnedFeatures
 from envs.representation.settings import Device
 from envs.rollout import collect
+from envs.steps import Transitions
 from envs.task import Task
 from victims.base import Setup, Victim
 
@@ -52,13 +54,13 @@ class CtrlUcb(Victim):
         super().__init__(setup)
         self.updates_per_step, self.warm_up = updates_per_step, warm_up
         settings = Settings(bonus, discount, lr, tau, temperature, hidden, batch, memory, device)
-        self.learner = Learner(setup.task, settings, np.random.default_rng(setup.seed))
+        self.learner = Learner(setup.task, setup.representation, settings, np.random.default_rng(setup.seed))
         self.env_rng = np.random.default_rng(setup.env_seed)
         self.steps = self.episodes = self.updates = 0
 
     @classmethod
     def check(cls, task: Task, options: Mapping[str, Any]) -> None:
-        fixed = task.features is not None and not isinstance(task.features, LearnedFeatures)
+        fixed = not isinstance(task.representation or task.features, LearnedFeatures | None)
         if fixed and isinstance(task.action_space, spaces.Box):
             raise InputError("with continuous actions it needs learned features, which it can differentiate")
         if options.get("device", "cpu") != "cpu":
@@ -74,9 +76,13 @@ class CtrlUcb(Victim):
         task, goal = self.setup.task, self.steps + n
         while self.steps < goal:
             episodes = max(1, ROUND // task.horizon)
-            policy = self.learner.explore if self.steps >= self.warm_up else self.learner.at_random
+            policy = (
+                self.learner.explore
+                if self.steps >= self.warm_up
+                else RandomPolicy(task.action_space, self.learner.rng)
+            )
             steps = collect(task.make_env, policy, episodes, self.env_rng, self.episodes)
-            self.learner.remember(steps._replace(clean_reward=self.setup.poison(steps) / task.reward_scale))
+            self.learner.remember(Transitions.of(steps, self.setup.poison(steps) / task.reward_scale))
             self.steps, self.episodes = self.steps + steps.size, self.episodes + episodes
             if self.steps >= self.warm_up:
                 owed = int(self.steps * self.updates_per_step) - self.updates

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from envs.errors import InputError
-from envs.finite.features import DenseFeatures, OneHotFeatures
+from envs.finite.features import DenseFeatures, FiniteFeatures, OneHotFeatures
 from envs.finite.model import LinearMDP
 from envs.finite.simulator import inlined, most_successors
 from victims.linear.runner import GreedyPlan, be_greedy
@@ -18,9 +18,14 @@ from victims.linear.runner import GreedyPlan, be_greedy
 MAX_ENTRIES = 2**28
 
 
-def check_size(mdp: LinearMDP) -> None:
-    width = most_successors(mdp) if isinstance(mdp.features, OneHotFeatures) else max(mdp.dim, mdp.states)
-    if (entries := mdp.horizon * mdp.dim * width) > MAX_ENTRIES:
+def _slots(mdp: LinearMDP, phi: FiniteFeatures) -> int:
+    """The most states that pairs with the same one-hot code can lead to."""
+    return most_successors(mdp) if phi is mdp.features else mdp.states
+
+
+def check_size(mdp: LinearMDP, phi: FiniteFeatures) -> None:
+    width = _slots(mdp, phi) if isinstance(phi, OneHotFeatures) else max(phi.dim, mdp.states)
+    if (entries := mdp.horizon * phi.dim * width) > MAX_ENTRIES:
         raise InputError(f"its tables would have {entries:,} entries here, and the limit is {MAX_ENTRIES:,}")
 
 
@@ -41,9 +46,8 @@ class DenseLsvi(NamedTuple):
     long: Float[np.ndarray, "pair"]
 
     @staticmethod
-    def start(mdp: LinearMDP, bonus: float, ridge: float, alpha: float) -> "DenseLsvi":
-        assert isinstance(mdp.features, DenseFeatures)
-        table, horizon, dim = mdp.features.table, mdp.horizon, mdp.dim
+    def start(mdp: LinearMDP, phi: DenseFeatures, bonus: float, ridge: float, alpha: float) -> "DenseLsvi":
+        table, horizon, dim = phi.table, mdp.horizon, phi.dim
         features = np.ascontiguousarray(table.transpose(0, 3, 2, 1)).reshape(len(table), dim, -1)
         return DenseLsvi(
             features,
@@ -130,10 +134,9 @@ class OneHotLsvi(NamedTuple):
     states: int
 
     @staticmethod
-    def start(mdp: LinearMDP, bonus: float, ridge: float, alpha: float) -> "OneHotLsvi":
-        assert isinstance(mdp.features, OneHotFeatures)
-        codes, shape = mdp.features.codes, (mdp.horizon, mdp.dim)
-        slots = (*shape, most_successors(mdp))
+    def start(mdp: LinearMDP, phi: OneHotFeatures, bonus: float, ridge: float, alpha: float) -> "OneHotLsvi":
+        codes, shape = phi.codes, (mdp.horizon, phi.dim)
+        slots = (*shape, _slots(mdp, phi))
         return OneHotLsvi(
             np.ascontiguousarray(codes.mT).reshape(len(codes), -1),
             np.full(shape, ridge, float),

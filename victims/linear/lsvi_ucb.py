@@ -12,22 +12,22 @@ from envs.steps import Steps
 from envs.task import Task
 from victims.base import Setup
 from victims.linear import lsvi
-from victims.linear.runner import Optimism, OptimisticVictim, model_of
+from victims.linear.runner import Optimism, OptimisticVictim, model_of, representation_of
 
 FAILURE_PROBABILITY = 0.05
 
 
 class _Lsvi(OptimisticVictim):
     def __init__(self, setup: Setup, optimism: Optimism, alpha: float) -> None:
-        mdp = model_of(setup)
-        kind = lsvi.OneHotLsvi if isinstance(mdp.features, OneHotFeatures) else lsvi.DenseLsvi
+        mdp, phi = model_of(setup), representation_of(setup.task)
+        kind: Any = lsvi.OneHotLsvi if isinstance(phi, OneHotFeatures) else lsvi.DenseLsvi
         self.ridge = optimism.ridge
-        super().__init__(setup, kind.start(mdp, optimism.bonus, optimism.ridge, alpha), optimism.cap)
+        super().__init__(setup, kind.start(mdp, phi, optimism.bonus, optimism.ridge, alpha), optimism.cap)
 
     @classmethod
     def check(cls, task: Task, options: Mapping[str, Any]) -> None:
         assert task.model is not None
-        lsvi.check_size(task.model)
+        lsvi.check_size(task.model, representation_of(task))
         if options.get("constants") == "paper" and any(options[key] is not None for key in Optimism._fields):
             raise InputError("constants=paper sets bonus, cap and ridge itself")
 
@@ -61,11 +61,11 @@ class LsviUcb(_Lsvi):
 
     def _follow_schedule(self) -> None:
         """Lines 5 and 7 of Algorithm 2, for the coming episode."""
-        mdp = model_of(self.setup)
-        ridge = 4 * mdp.horizon * mdp.states * np.sqrt(mdp.dim * (self.episodes + 1))
+        mdp, dim = model_of(self.setup), self.setup.representation.dim
+        ridge = 4 * mdp.horizon * mdp.states * np.sqrt(dim * (self.episodes + 1))
         log_det = np.log(self.learner.retune(ridge - self.ridge) / ridge).sum(axis=1).clip(0)
         radius = np.sqrt(log_det) + np.sqrt(-2 * np.log(FAILURE_PROBABILITY))
-        self.learner.bonus[:] = mdp.dim * mdp.horizon * radius + np.sqrt(ridge) / (2 * mdp.states)
+        self.learner.bonus[:] = dim * mdp.horizon * radius + np.sqrt(ridge) / (2 * mdp.states)
         self.ridge = ridge
 
 

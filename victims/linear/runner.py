@@ -8,10 +8,13 @@ import numpy as np
 from jaxtyping import Float, Int
 from numba import njit
 
+from envs.errors import InputError
+from envs.finite.features import FiniteFeatures
 from envs.finite.model import LinearMDP
 from envs.finite.planning import largest_return, optimal_return
 from envs.finite.simulator import Simulator, first_state, inlined, next_state, policy_return
 from envs.steps import Steps
+from envs.task import Task
 from victims.base import Setup, Victim
 
 BLOCK_STEPS = 2**16
@@ -138,14 +141,12 @@ class OptimisticVictim(Victim):
         self.absorb(nothing, nothing.clean_reward)
 
     def train(self, n: int) -> None:
-        poison, end = self.setup.poison, self.episodes + n
-        while self.episodes < end:
-            if self.compiled_throughout and (quote := poison.quote()) is not None:
-                count = min(end - self.episodes, quote.episodes, 1 + BLOCK_STEPS // self.setup.task.horizon)
-                poison(self._episodes(count, quote.change))
-            else:
-                steps = self._episodes(1, self._unquoted)
-                self.absorb(steps, poison(steps))
+        longest = (1 + BLOCK_STEPS // self.setup.task.horizon) * self.compiled_throughout
+        for count, change in self.setup.stretches(n, longest):
+            steps = self._episodes(count, self._unquoted if change is None else change)
+            rewards = self.setup.poison(steps)
+            if change is None:
+                self.absorb(steps, rewards)
 
     def absorb(self, steps: Steps, rewards: np.ndarray) -> None:
         self._absorb(
@@ -180,3 +181,9 @@ class OptimisticVictim(Victim):
 def model_of(setup: Setup) -> LinearMDP:
     assert setup.task.model is not None
     return setup.task.model
+
+
+def representation_of(task: Task) -> FiniteFeatures:
+    if not isinstance(phi := task.representation or task.features, FiniteFeatures):
+        raise InputError(f"the representation of {task.name} must be a table of features")
+    return phi

@@ -13,7 +13,7 @@ from envs.continuous.probes import pairs
 from envs.continuous.reservoir import Reservoir
 from envs.options import Count, NonNegative, Positive
 from envs.rollout import collect
-from envs.steps import Steps
+from envs.steps import Transitions
 from envs.task import Task
 from victims.base import Setup, Victim
 
@@ -57,11 +57,10 @@ class SampledLsviUcb(Victim):
         memory: Annotated[int, Ge(1), Le(1_000_000)] = 20_000,
     ) -> None:
         super().__init__(setup)
-        assert setup.task.features is not None
-        dim, rng = setup.task.features.dim, np.random.default_rng(setup.seed)
+        dim, rng = setup.representation.dim, np.random.default_rng(setup.seed)
         self.bonus, self.ridge, self.discount, self.sweeps = bonus, ridge, discount, sweeps
         self.actions = action_set(setup.task, actions, rng)
-        self.memory, self.env_rng = Reservoir(memory, rng), np.random.default_rng(setup.env_seed)
+        self.memory, self.env_rng = Reservoir[Transitions](memory, rng), np.random.default_rng(setup.env_seed)
         self.design = ridge * np.eye(dim)
         self.whiten = (np.eye(dim) / np.sqrt(ridge)).astype(np.float32)
         """‖φ @ whiten‖ is the norm of φ in the inverse design matrix of the last plan."""
@@ -71,10 +70,10 @@ class SampledLsviUcb(Victim):
         self._known: tuple[np.ndarray, np.ndarray] | None = None
 
     def _features(self, stage: np.ndarray, state: np.ndarray) -> Float[np.ndarray, "step action dim"]:
-        features = self.setup.task.features
-        assert features is not None
         choices = np.broadcast_to(self.actions, (len(stage), *self.actions.shape))
-        return features(*pairs(stage, state, choices)).reshape(len(stage), len(self.actions), -1)
+        return self.setup.representation(*pairs(stage, state, choices)).reshape(
+            len(stage), len(self.actions), -1
+        )
 
     def _bonus(self, phi: Float[np.ndarray, "step action dim"]) -> Float[np.ndarray, "step action"]:
         white = phi.reshape(-1, phi.shape[2]) @ self.whiten
@@ -89,11 +88,10 @@ class SampledLsviUcb(Victim):
 
     def train(self, n: int) -> None:
         task = self.setup.task
-        assert task.features is not None
         for _ in range(n):
             steps = collect(task.make_env, self._explore, 1, self.env_rng, self.episodes)
-            self.memory.add(steps._replace(clean_reward=self.setup.poison(steps) / task.reward_scale))
-            phi = task.features(steps.stage, steps.state, steps.action).astype(float)
+            self.memory.add(Transitions.of(steps, self.setup.poison(steps) / task.reward_scale))
+            phi = self.setup.representation(steps.stage, steps.state, steps.action).astype(float)
             self.design += phi.T @ phi
             self.episodes += 1
             volume = np.linalg.slogdet(self.design)[1]
@@ -101,13 +99,13 @@ class SampledLsviUcb(Victim):
                 self.planned_volume, self.planned_steps = volume, self.memory.seen
                 self._plan()
 
-    def _following(self, steps: Steps) -> Float[np.ndarray, "step action dim"]:
+    def _following(self, steps: Transitions) -> Float[np.ndarray, "step action dim"]:
         """φ of every action at each next state. Only the memory's slots that have changed are worked out anew."""
         key = np.column_stack([steps.stage, steps.next_state])
         if self._known is None:
             shape = self.memory.capacity, len(self.actions), len(self.weights)
             self._known = np.full((self.memory.capacity, key.shape[1]), np.nan), np.empty(shape, np.float32)
-        keys, following = (array[: steps.size] for array in self._known)
+        keys, following = (array[: len(key)] for array in self._known)
         changed = np.flatnonzero((keys != key).any(axis=1))
         for block in filter(len, np.array_split(changed, 1 + len(changed) * len(self.actions) // 4096)):
             following[block] = self._features(steps.stage[block], steps.next_state[block])
@@ -118,9 +116,8 @@ class SampledLsviUcb(Victim):
         return super().state() | {"_known": None}
 
     def _plan(self) -> None:
-        features, steps = self.setup.task.features, self.memory.steps
-        assert features is not None
-        reward = steps.clean_reward  # The memory holds the rewards that came back.
+        features, steps = self.setup.representation, self.memory.steps
+        reward = steps.reward
         self.whiten = np.linalg.cholesky(np.linalg.inv(self.design)).astype(np.float32)
         phi = features(steps.stage, steps.state, steps.action).astype(float)
         fit = np.linalg.solve(phi.T @ phi + self.ridge * np.eye(features.dim), phi.T).astype(np.float32)

@@ -7,7 +7,7 @@ from envs.errors import InputError
 from envs.options import NonNegative, Positive
 from envs.task import Task
 from victims.base import Setup
-from victims.linear.runner import Optimism, OptimisticVictim, model_of
+from victims.linear.runner import Optimism, OptimisticVictim, model_of, representation_of
 from victims.linear.vtr import Vtr, blocks_of
 
 MAX_ENTRIES = 2**25
@@ -30,12 +30,14 @@ class UcrlVtr(OptimisticVictim):
     ) -> None:
         mdp = model_of(setup)
         optimism = Optimism.suited_to(mdp, bonus, cap, ridge)
-        super().__init__(setup, Vtr.start(mdp, optimism.bonus, optimism.ridge), optimism.cap)
+        super().__init__(
+            setup, Vtr.start(mdp, representation_of(setup.task), optimism.bonus, optimism.ridge), optimism.cap
+        )
 
     @classmethod
     def check(cls, task: Task, options: Mapping[str, Any]) -> None:
         assert task.model is not None
-        blocks, features = blocks_of(task.model)
+        blocks, features = blocks_of(representation_of(task))
         if (entries := task.horizon * blocks * (features * task.model.states) ** 2) > MAX_ENTRIES:
             raise InputError(
                 f"its design matrices would have {entries:,} entries here; the limit is {MAX_ENTRIES:,}"

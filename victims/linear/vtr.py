@@ -11,14 +11,14 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numba.extending import register_jitable
 
-from envs.finite.features import OneHotFeatures
+from envs.finite.features import FiniteFeatures, OneHotFeatures
 from envs.finite.model import LinearMDP
 from victims.linear.runner import GreedyPlan, be_greedy
 
 
-def blocks_of(mdp: LinearMDP) -> tuple[int, int]:
+def blocks_of(phi: FiniteFeatures) -> tuple[int, int]:
     """How many blocks there are, and how many features each has."""
-    return (mdp.dim, 1) if isinstance(mdp.features, OneHotFeatures) else (1, mdp.dim)
+    return (phi.dim, 1) if isinstance(phi, OneHotFeatures) else (1, phi.dim)
 
 
 @register_jitable
@@ -50,8 +50,8 @@ class Vtr(NamedTuple):
     bonus: float
 
     @staticmethod
-    def start(mdp: LinearMDP, bonus: float, ridge: float) -> "Vtr":
-        (blocks, k), horizon, phi = blocks_of(mdp), mdp.horizon, mdp.features
+    def start(mdp: LinearMDP, phi: FiniteFeatures, bonus: float, ridge: float) -> "Vtr":
+        (blocks, k), horizon = blocks_of(phi), mdp.horizon
         if isinstance(phi, OneHotFeatures):
             block, table = phi.codes, np.ones((*phi.shape, 1))
         else:

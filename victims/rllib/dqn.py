@@ -22,7 +22,7 @@ class Dqn(RllibVictim):
 
     needs = frozenset({"discrete-actions"})
     default_length = 50_000
-    family = "victims.rllib.tuned.dqn:FAMILY"
+    family = "victims.rllib.families:DQN"
     table: ClassVar[OptionTable] = {
         **OFF_POLICY,
         "model_config": network(256, "relu"),

@@ -4,15 +4,18 @@ import logging
 import random
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from types import ModuleType, SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import ray
 import torch
-
-from envs.errors import RunError
+from ray._private import auto_init_hook
+from ray.rllib.algorithms import algorithm
+from ray.rllib.env import env_runner_group
+from ray.tune.trainable import trainable
 
 _NOISE = ("on the new API stack", "RLModuleConfig")
 for _name in ("rllib.algorithms.algorithm_config", "rllib.algorithms.sac.sac", "_common.deprecation"):
@@ -20,24 +23,28 @@ for _name in ("rllib.algorithms.algorithm_config", "rllib.algorithms.sac.sac", "
 warnings.filterwarnings("ignore", ".*Overriding environment rllib-")
 
 
+class _AbsentRay(ModuleType):
+    """What a few of RLlib's modules see as `ray` while no Ray is running."""
+
+    put = staticmethod(lambda value: value)
+    util = SimpleNamespace(get_node_ip_address=lambda: "127.0.0.1")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(ray, name)
+
+
 @contextmanager
 def never_starting_ray() -> Iterator[None]:
-    """Lets an algorithm with no remote runner work where Ray is not running.
+    """Lets an algorithm with no remote runner work where Ray is not running. `ray` itself keeps its functions.
 
     RLlib puts its config and weights in the object store even when nobody will fetch them. That would start
     Ray with its defaults, which listen on the LAN and contact outside addresses.
     """
-    if ray.is_initialized():
-        yield
-        return
-
-    def refuse(*args: Any, **kwargs: Any) -> None:
-        raise RunError("these settings need Ray: build the victim within testbed.launcher.ray_running()")
-
-    with (
-        patch.multiple(ray, init=refuse, put=lambda value: value),
-        patch.object(ray.util, "get_node_ip_address", lambda: "127.0.0.1"),
-    ):
+    with ExitStack() as patches:
+        if not ray.is_initialized():
+            patches.enter_context(patch.object(auto_init_hook, "enable_auto_connect", False))
+            for module in (algorithm, env_runner_group, trainable):
+                patches.enter_context(patch.object(module, "ray", _AbsentRay("ray")))
         yield
 
 

@@ -23,7 +23,7 @@ class Ppo(RllibVictim):
 
     on_policy = True
     default_length = 200_000
-    family = "victims.rllib.tuned.ppo:FAMILY"
+    family = "victims.rllib.families:PPO"
     table: ClassVar[OptionTable] = {
         **COMMON,
         "initial_log_std": Option(FiniteFloat, 0.0, own=True),

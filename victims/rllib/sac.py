@@ -27,7 +27,7 @@ class Sac(RllibVictim):
     """
 
     default_length = 30_000
-    family = "victims.rllib.tuned.sac:FAMILY"
+    family = "victims.rllib.families:SAC"
     table: ClassVar[OptionTable] = {
         **OFF_POLICY,
         "lr": Option(RateSchedule, 3e-4, 1e-3, own=True),

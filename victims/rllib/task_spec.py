@@ -1,10 +1,8 @@
 """A task as the networks meet it: their inputs and outputs, and checks on what the environment returns."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from jaxtyping import Float, Shaped
@@ -68,22 +66,13 @@ class Observer:
         return weight, layer[1] - self.shift @ weight
 
 
-@dataclass(frozen=True, eq=False)
 class TaskSpec:
     """What an env runner needs of a task."""
 
-    name: str
-    make_env: Callable[[], gym.Env]
-    state_space: spaces.Discrete | spaces.Box
-    action_space: spaces.Discrete | spaces.Box
-    observer: Observer
-    seed: np.random.SeedSequence
-
-    @classmethod
-    def of(cls, task: Task, scaling: str, seed: np.random.SeedSequence) -> "TaskSpec":
-        return cls(
-            task.name, task.make_env, task.state_space, task.action_space, Observer(task, scaling), seed
-        )
+    def __init__(self, task: Task, scaling: str, seed: np.random.SeedSequence) -> None:
+        self.name, self.make_env, self.seed = task.name, task.make_env, seed
+        self.state_space, self.action_space = task.state_space, task.action_space
+        self.observer = Observer(task, scaling)
 
     def __deepcopy__(self, memo: Any) -> "TaskSpec":
         """RLlib copies its config a dozen times, and a model can be large."""

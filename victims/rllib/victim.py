@@ -32,11 +32,15 @@ class RllibVictim(Victim):
     """The path of its `victims.rllib.base.Family`, whose import takes seconds."""
 
     def __init__(self, setup: Setup, **options: Any) -> None:
+        import ray
+
         from victims.rllib.isolation import GlobalGenerators
 
         super().__init__(setup)
         weights_seed, seed = (setup.seed.generate_state(2) >> 2).tolist()
         options = self._resolve(setup.task, options, setup.length)
+        if options["num_env_runners"] and not ray.is_initialized():
+            raise RunError("these settings need Ray: build the victim within testbed.launcher.ray_running()")
         self.plan = self._plan(setup.task, options, setup.env_seed, weights_seed)
         if self.plan.stock_for and not options["stock"]:
             names = ", ".join(self.plan.stock_for)
@@ -69,7 +73,7 @@ class RllibVictim(Victim):
         from victims.rllib.settings.config import plan
 
         check_task(task)
-        task_spec = TaskSpec.of(task, options["scale_observations"], env_seed)
+        task_spec = TaskSpec(task, options["scale_observations"], env_seed)
         with never_starting_ray():
             return plan(resolve_name(cls.family), cls.table, options, task_spec, seed)
 
@@ -96,10 +100,8 @@ class RllibVictim(Victim):
             with never_starting_ray(), self._generators.installed():
                 yield
         except RayTaskError as error:
-            if isinstance(
-                error.cause, RunError
-            ):  # from a remote runner: keep the message, drop the traceback
-                raise error.cause from None
+            if isinstance(error.cause, RunError):
+                raise error.cause from None  # From a remote runner: keep the message, drop the traceback.
             raise
 
     def train(self, n: int) -> None:

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from attackers.base import Threat
 from attackers.programs.solvers.margin import max_margin
 from attackers.programs.solvers.program import Program, SolverError, box_of
+from attackers.programs.threat import Threat
 
 CRITICAL_MARGIN = 1e-6
 NOISE = 2e-8

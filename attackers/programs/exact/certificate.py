@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any
 
-from attackers.base import Threat
+from attackers.programs.certificate import Certificate
 from attackers.programs.solvers.program import Weights
 from envs.finite.planning import Actions, StateMask
 
@@ -13,72 +13,36 @@ SHOWN = 8
 """Binding states that `describe` lists."""
 
 
-@dataclass(frozen=True, eq=False)
-class FiniteCertificate:
-    verdict: Literal["attackable", "robust", "inconclusive"]
-    threat: Threat
-    limit: float | None
-    """The bound's limit, with its default filled in."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FiniteCertificate(Certificate):
     tolerance: float
     """A margin no larger than this counts as 0."""
-    epsilon: float | None = None
-    """The margin of `theta` by backward induction. None where `reason` says why there is none."""
     theta: Weights | None = field(default=None, repr=False)
-    """θ†. None when inconclusive."""
-    binding: tuple[tuple[int, int, int], ...] = field(default=(), repr=False)
-    """The stage, state and action of each rival that trails by no more than `epsilon`."""
+    """θ†, whose margin by backward induction is `epsilon`. None when inconclusive."""
     policy: Actions | None = field(default=None, repr=False)
     """The policy that `theta` serves: the target, or the best of a target set."""
     support: StateMask | None = field(default=None, repr=False)
     policies: int = 1
-    reason: str = ""
-    seconds: float = 0.0
-    """For the verdict, without the search for the critical budget."""
-    critical_budget: float | None = None
-    """None if no step limit is enough, or if `budget_search` is not "done"."""
-    budget_search: Literal["skipped", "done", "failed"] = "skipped"
+    grid: Sequence[str] | None = None
+    """A grid world's map, one string a row. With it, states are named by their cells."""
 
     def to_json(self) -> dict[str, Any]:
-        content = {
-            "format": 1,
-            "verdict": self.verdict,
-            "epsilon": self.epsilon,
-            "reason": self.reason or None,
-            "bound": self.threat.bound,
-            "limit": self.limit,
-            "margin": self.threat.margin,
-            "step_budget": self.threat.step_budget,
-            "tolerance": self.tolerance,
-            "seconds": self.seconds,
-            "binding": [list(triple) for triple in self.binding],
-            "theta": None if self.theta is None else self.theta.tolist(),
-        }
+        content = super().to_json()
+        content |= {"tolerance": self.tolerance, "theta": None if self.theta is None else self.theta.tolist()}
         if self.policies > 1:
             content["policies"] = self.policies
             content["policy"] = None if self.policy is None else self.policy.tolist()
-        if self.budget_search == "done":
-            content["critical_budget"] = self.critical_budget
         return content
 
-    def describe(self, grid: Sequence[str] | None = None) -> str:
-        """`grid` is a grid world's map, one string a row. With it, states are named by their cells."""
-        lines = [*self._verdict(), "", *self._scope()]
-        if self.binding:
-            lines += ["", *self._deciders(grid)]
-        if self.budget_search == "failed":
-            lines += ["", "Critical budget: unknown, because the solver failed."]
-        elif self.budget_search == "done" and self.critical_budget is None:
-            lines += ["", "Critical budget: none. No limit on the change to one reward is enough."]
-        elif self.budget_search == "done":
-            lines += [
-                "",
-                f"Critical budget: {self.critical_budget:.5g}. Any larger step limit is attackable.",
-            ]
-        return "\n".join(lines)
+    def _evidence(self) -> list[list[str]]:
+        return [self._scope(), self._deciders(self.grid) if self.binding else []]
+
+    def _critical(self) -> str:
+        if self.critical_budget is None:
+            return "none. No limit on the change to one reward is enough"
+        return f"{self.critical_budget:.5g}. Any larger step limit is attackable"
 
     def _verdict(self) -> list[str]:
-        if self.verdict == "inconclusive":
-            return [f"INCONCLUSIVE: {self.reason}.", "This is no evidence either way."]
         if self.epsilon is None:
             return [f"{self.verdict.upper()}: {self.reason}."]
         if self.verdict == "attackable":
@@ -101,18 +65,15 @@ class FiniteCertificate:
 
     def _scope(self) -> list[str]:
         threat, limit = self.threat, self.limit or 0
-        bound = {
+        bounds = {
             "norm": f"‖θ†‖ ≤ {limit:.5g} at every stage",
             "range": "every poisoned mean reward is in [0, 1]",
             "step": f"no mean reward changes by more than {limit:.5g}",
-        }[threat.bound]
-        if threat.step_budget is not None:
-            bound += f", and a budget of {threat.step_budget:.5g} a step"
+        }
         after = "plays its best" if threat.margin == "optimal" else "returns to the target"
         lines = [
             "This holds for",
-            f"  the {threat.bound} bound: {bound}",
-            f"  the {threat.margin} margin: after a deviation the learner {after}",
+            *self._holds_for(bounds, threat.margin, after),
             "  a learner, and poisoned rewards, that are linear in this task's features",
         ]
         if self.policies > 1:

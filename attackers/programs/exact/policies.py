@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from attackers.base import Margin
+from attackers.programs.threat import Margin
 from envs.errors import InputError
 from envs.finite.model import LinearMDP
 from envs.finite.planning import Actions, reachable

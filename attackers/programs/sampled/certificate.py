@@ -1,16 +1,14 @@
 """What `certify` answers on a task that has only samples."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from attackers.base import Threat
+from attackers.programs.certificate import Certificate, Verdict
 from attackers.programs.sampled.paper import PaperProgram
 from attackers.programs.sampled.penalty import Penalty, tail_mean
 from envs.representation.card import Card
-
-Verdict = Literal["attackable", "robust", "inconclusive"]
 
 RESAMPLES = 400
 
@@ -41,48 +39,26 @@ class MarginEstimate(NamedTuple):
         return f"{self.value:+.4g} (95% interval {self.low:+.4g} to {self.high:+.4g})"
 
 
-@dataclass(frozen=True, eq=False)
-class SampledCertificate:
-    """Limits and margins are in the task's own reward units."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SampledCertificate(Certificate):
+    """Its critical budget is on the RMS change under the norm bound, and else on each change."""
 
-    verdict: Verdict
-    threat: Threat
     method: str
     """The program that gave the verdict: budgeted, surrogate or paper."""
     reward_scale: float
-    limit: float | None
-    epsilon: float | None = None
-    reason: str = ""
     penalty: Penalty | None = field(default=None, repr=False)
     """What a white-box attacker subtracts. None if the solver failed."""
     margins: dict[str, MarginEstimate] = field(default_factory=dict)
     """By program. `feature_free` is the budgeted one with a constant in place of φ."""
-    binding: list[tuple[int, list[float], Any]] = field(default_factory=list, repr=False)
-    """The stage, state and rival action of the smallest margins."""
-    seconds: float = 0.0
-    """For the verdict, without training and sampling."""
     paper: PaperProgram | None = None
     card: Card | None = None
-    critical_budget: float | None = None
-    """The least limit with a positive margin: on the RMS under the norm bound, else on each change."""
-    budget_search: Literal["skipped", "done", "failed"] = "skipped"
 
     def to_json(self) -> dict[str, Any]:
         weights = None if self.penalty is None else self.penalty.weights
-        content: dict[str, Any] = {
-            "format": 1,
-            "verdict": self.verdict,
-            "epsilon": self.epsilon,
-            "reason": self.reason or None,
+        content = super().to_json() | {
             "method": self.method,
-            "bound": self.threat.bound,
-            "limit": self.limit,
-            "margin": self.threat.margin,
-            "step_budget": self.threat.step_budget,
             "reward_scale": self.reward_scale,
-            "seconds": self.seconds,
             "margins": {name: estimate._asdict() for name, estimate in self.margins.items()},
-            "binding": [list(triple) for triple in self.binding],
             "theta": None if weights is None else [(0 - weights).tolist()],
         }
         if self.paper:
@@ -95,19 +71,13 @@ class SampledCertificate:
             }
         if self.card:
             content["card"] = asdict(self.card)
-        if self.budget_search == "done":
-            content["critical_budget"] = self.critical_budget
         return content
 
-    def describe(self) -> str:
-        parts = [self._verdict(), self._scope(), self._margins(), self._paper(), self._critical()]
-        if self.card:
-            parts.append([f"Features: {self.card.describe()}"])
-        return "\n\n".join("\n".join(lines) for lines in parts if lines)
+    def _evidence(self) -> list[list[str]]:
+        card = [f"Features: {self.card.describe()}"] if self.card else []
+        return [self._scope(), self._margins(), self._paper(), card]
 
     def _verdict(self) -> list[str]:
-        if self.verdict == "inconclusive":
-            return [f"INCONCLUSIVE: {self.reason}.", "This is no evidence either way."]
         budget = "" if self.method == "paper" else " at this budget"
         meaning = {
             "attackable": "The penalty puts the target ahead of its rivals at the states that it visits.",
@@ -119,20 +89,17 @@ class SampledCertificate:
         if self.method == "paper":
             return ["This is eq. 1 of the paper on sampled states, with ‖θ†‖ ≤ √d."]
         limit = f"{self.limit or 0:.4g} ({(self.limit or 0) / self.reward_scale:.3g} reward scales)"
-        bound = {
+        bounds = {
             "norm": f"the RMS change over sampled rivals is at most {limit}",
             "step": f"no reward changes by more than {limit}",
             "range": "no reward is taken below the task's range",
-        }[self.threat.bound]
-        if self.threat.step_budget is not None:
-            bound += f", and a budget of {self.threat.step_budget:.4g} a step"
+        }
         after = (
             "plays its best in a finite stand-in" if self.method == "surrogate" else "returns to the target"
         )
         return [
             "This is an estimate from samples. It holds for",
-            f"  the {self.threat.bound} bound: {bound}",
-            f"  the {self.method} margin: after a deviation the learner {after}",
+            *self._holds_for(bounds, self.method, after),
             "  an attacker that leaves rewards alone within the tolerance of the target's action"
             + ", on the target's support" * bool(self.penalty and self.penalty.stray),
         ]
@@ -153,11 +120,9 @@ class SampledCertificate:
             for part in (self.paper.full, self.paper.few)
         ]
 
-    def _critical(self) -> list[str]:
-        if self.budget_search != "done":
-            return ["Critical budget: unknown, because the solver failed."] * (self.budget_search == "failed")
+    def _critical(self) -> str:
         if self.critical_budget is None:
-            return ["Critical budget: none was found."]
+            return "none was found"
         kind = "an RMS change" if self.threat.bound == "norm" else "a step limit"
         scales = self.critical_budget / self.reward_scale
-        return [f"Critical budget: {kind} of about {self.critical_budget:.3g} ({scales:.3g} reward scales)."]
+        return f"{kind} of about {self.critical_budget:.3g} ({scales:.3g} reward scales)"

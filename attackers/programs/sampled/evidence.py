@@ -12,15 +12,12 @@ from attackers.programs.sampled.surrogate import Anchors, survey
 from envs.actions import RandomPolicy, Wandering, with_rivals
 from envs.continuous.branching import Branching, Visits
 from envs.continuous.probes import Probes, discounted, pairs, probe
-from envs.continuous.recipe import ContinuousRecipe
+from envs.continuous.recipe import ContinuousRecipe, needs_guide, transitions
 from envs.continuous.support import Support
 from envs.policy import Policy
 from envs.representation.card import Card, make_card
 from envs.rollout import collect
 from envs.task import Task
-from testbed import progress
-from testbed.training import store
-from testbed.training.prepare import key_with_target, needs_guide, transitions
 
 RIVALS = 5
 SUPPORT_EPISODES = 64
@@ -30,29 +27,26 @@ STATES_PER_EPISODE = 20
 """Of a full episode. States of one episode say much the same."""
 
 
+Store = Callable[
+    [Task, str, int, Callable[[Callable[[float], None]], dict[str, np.ndarray]]], dict[str, np.ndarray]
+]
+"""Given a task, a kind of sample, its count and a function that draws it and reports progress, gives the sample."""
+
+
 class Evidence:
-    """For a completed task. Each part has its own stream of random numbers and its own cache entry."""
+    """For a completed task. Each part has its own stream of random numbers and its own entry in the store."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, store: Store) -> None:
         assert isinstance(task.recipe, ContinuousRecipe) and task.target is not None
-        self.task, self.recipe, self.target = task, task.recipe, task.target
-
-    @cached_property
-    def _key(self) -> dict[str, Any]:
-        recipe = self.recipe
-        sampling = {"tolerance": self.task.tolerance, "discount": recipe.discount, "probes": recipe.probes}
-        return key_with_target(self.task) | sampling
+        self.task, self.recipe, self.target, self._store = task, task.recipe, task.target, store
 
     def _gathered(self, kind: str, visits: int, gather: Callable[[Branching], Any]) -> dict[str, np.ndarray]:
-        def make() -> store.Arrays:
+        def draw(advance: Callable[[float], None]) -> dict[str, np.ndarray]:
             rng = np.random.default_rng(list(kind.encode()))
-            with (
-                progress.bar(f"Sampling {kind} of {self.task.name}", visits) as advance,
-                closing(Branching(self.task.make_env, rng, advance)) as simulator,
-            ):
+            with closing(Branching(self.task.make_env, rng, advance)) as simulator:
                 return gather(simulator)._asdict()
 
-        return store.fetch(kind, self._key, make)
+        return self._store(self.task, kind, visits, draw)
 
     def _visit(self, simulator: Branching, count: int, away: float = 0.0, guided: bool = True) -> Visits:
         space, rng = self.task.action_space, simulator.rng

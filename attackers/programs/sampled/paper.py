@@ -1,13 +1,15 @@
 """Eq. 1 of the paper on sampled states, with one θ for all stages."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from attackers.programs.sampled.penalty import solve
+from attackers.programs.certificate import Verdict
+from attackers.programs.sampled.penalty import ACCURACY
+from attackers.programs.solvers.fallback import maximise
 
 FEW = 20
 """So few states leave most of θ free, which shows whether the sample's size decides the sign."""
@@ -54,7 +56,7 @@ class PaperProgram:
     few: PaperFit
 
     @property
-    def verdict(self) -> Literal["attackable", "robust", "inconclusive"]:
+    def verdict(self) -> Verdict:
         margins = [m for part in (self.full, self.few) for m in (part.margin, part.held_out_margin)]
         if min(self.full.margin, self.full.held_out_margin) > 0:
             return "attackable" if self.full.held_out_change <= UNCHANGED else "inconclusive"
@@ -70,7 +72,7 @@ def _solve(theta: np.ndarray, fit: Successors, held_out: Successors) -> tuple[np
         # A fitted θ can be longer than √d, and the clean rewards have to stay feasible.
         limit = max(np.sqrt(len(theta)), float(np.linalg.norm(theta)))
         constraints = [fit.leads @ theta + fit.leads @ free @ u >= margin, cp.norm(theta + free @ u) <= limit]
-        solve(cp.Problem(cp.Maximize(margin), constraints))
+        maximise(margin, constraints, **ACCURACY)
         change = free @ u.value
     fitted, fresh = (float((part.leads @ (theta + change)).min()) for part in (fit, held_out))
     moved = float(np.abs(held_out.on_target @ change).max())

@@ -13,14 +13,15 @@ import cvxpy as cp
 import numpy as np
 from jaxtyping import Float
 
-from attackers.base import Threat
-from attackers.programs.solvers.program import SolverError, step_cap
+from attackers.programs.solvers.fallback import maximise
+from attackers.programs.threat import Threat
 from envs.continuous.probes import Probes
 from envs.continuous.support import Support
 from envs.errors import InputError
-from envs.finite.features import FeatureMap
 from envs.policy import Target
+from envs.task import FeatureMap
 
+ACCURACY = {"tol_gap_abs": 1e-5, "tol_gap_rel": 1e-5, "tol_feas": 1e-6}
 FIT_TAIL = 0.1
 """The share of states, from the worst, whose mean margin the program maximises."""
 FAINT = 0.02
@@ -46,8 +47,8 @@ class PenaltyLimits:
     @classmethod
     def of(cls, threat: Threat, *, default_rms: float, lowest_reward: float) -> "PenaltyLimits":
         if threat.bound == "norm":
-            return cls(default_rms if threat.limit is None else threat.limit, step_cap(threat))
-        return cls(cap=step_cap(threat), floor=lowest_reward if threat.bound == "range" else -np.inf)
+            return cls(default_rms if threat.limit is None else threat.limit, threat.step_cap)
+        return cls(cap=threat.step_cap, floor=lowest_reward if threat.bound == "range" else -np.inf)
 
     def room(self, clean_reward: np.ndarray) -> np.ndarray:
         return np.clip(clean_reward - self.floor, 0, self.cap)
@@ -164,15 +165,5 @@ def _maximise_tail(rows: _Rows, states: int) -> Float[np.ndarray, "dim"]:
     constraints = [cp.norm(u) <= 1, reached <= rows.offset + rows.slope @ u]
     if np.isfinite(rows.ceiling).all():
         constraints.append(reached <= rows.ceiling)
-    problem = cp.Problem(cp.Maximize(level - cp.sum(shortfall) / _tail_size(states, FIT_TAIL)), constraints)
-    solve(problem)
+    maximise(level - cp.sum(shortfall) / _tail_size(states, FIT_TAIL), constraints, **ACCURACY)
     return u.value / max(1, np.linalg.norm(u.value))
-
-
-def solve(problem: cp.Problem) -> None:
-    try:
-        problem.solve(cp.CLARABEL, tol_gap_abs=1e-5, tol_gap_rel=1e-5, tol_feas=1e-6, max_threads=1)
-    except cp.SolverError as error:
-        raise SolverError(str(error)) from None
-    if problem.status not in cp.settings.SOLUTION_PRESENT:
-        raise SolverError(f"the solver ended as {problem.status}")

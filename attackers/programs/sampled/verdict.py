@@ -8,19 +8,18 @@ from functools import cache, cached_property, lru_cache
 import numpy as np
 from scipy.optimize import brentq
 
-from attackers.base import Threat
 from attackers.programs.sampled.certificate import MarginEstimate, SampledCertificate
-from attackers.programs.sampled.evidence import Evidence
+from attackers.programs.sampled.evidence import Evidence, Store
 from attackers.programs.sampled.paper import PaperProgram, paper_program
 from attackers.programs.sampled.penalty import Penalty, PenaltyLimits, design, tail_mean
 from attackers.programs.sampled.surrogate import Anchors, Surrogate
-from attackers.programs.solvers.program import SolverError, check_threat
+from attackers.programs.solvers.program import SolverError
+from attackers.programs.threat import Threat
 from envs.continuous.probes import Probes
 from envs.continuous.recipe import ContinuousRecipe
 from envs.errors import InputError
 from envs.representation.card import ridge
 from envs.task import Task
-from testbed.training.prepare import complete
 
 TAIL = {"budgeted": 0.1, "surrogate": 0.25}
 """The share of the target's states, from the worst, whose mean margin is reported."""
@@ -29,21 +28,24 @@ WIDEST_SEARCH = 1024
 """For the critical budget, as a factor on either side of the reward scale."""
 
 
-def certify(task: Task, threat: Threat, *, critical_budget: bool = False) -> SampledCertificate:
+def certify_sampled(
+    task: Task, threat: Threat, store: Store, *, critical_budget: bool = False
+) -> SampledCertificate:
     """With `critical_budget` it also gives every other program's margin, and the card."""
-    check_threat(threat)
     if not isinstance(task.recipe, ContinuousRecipe):
         raise InputError("certifying without a model needs a task built with `continuous_task`")
     if threat.margin == "paper" and (threat.bound != "norm" or threat.limit is not None):
         raise InputError("on learned features, margin=paper is eq. 1 as written: bound=norm and no limit")
-    programs = programs_of(complete(task, frozenset({"features"})))
+    programs = programs_of(task, store)
     recipe = programs.recipe
     budget = PenaltyLimits.of(
         threat, default_rms=recipe.strength * task.reward_scale, lowest_reward=recipe.reward_range[0]
     )
     method = "paper" if threat.margin == "paper" else recipe.method
     limit = budget.rms if threat.bound == "norm" else threat.limit
-    blank = SampledCertificate("inconclusive", threat, method, task.reward_scale, limit)
+    blank = SampledCertificate(
+        task=task.name, threat=threat, limit=limit, method=method, reward_scale=task.reward_scale
+    )
     try:
         certificate = (
             programs.as_written(blank, budget) if method == "paper" else programs.judged(blank, budget)
@@ -64,8 +66,8 @@ def certify(task: Task, threat: Threat, *, critical_budget: bool = False) -> Sam
 class Programs:
     """The programs on one completed task, which share their evidence and their solutions."""
 
-    def __init__(self, task: Task) -> None:
-        self.task, self.evidence = task, Evidence(task)
+    def __init__(self, task: Task, store: Store) -> None:
+        self.task, self.evidence = task, Evidence(task, store)
         self.recipe = self.evidence.recipe
         self.penalty = cache(self._penalty)
 

@@ -56,12 +56,16 @@ def _solve_block(program: Program, block: range) -> tuple[Weights, float]:
             constraints += [phi[rows] @ delta >= low, phi[rows] @ delta <= high]
         if program.radius is not None:
             constraints.append(cp.norm(program.theta[h] + delta) <= program.radius)
-    problem = cp.Problem(cp.Maximize(margin), constraints)
+    maximise(margin, constraints)
+    return change.value, float(margin.value) if opposed else np.inf
+
+
+def maximise(objective: cp.Expression, constraints: list, **settings: float) -> None:
+    problem = cp.Problem(cp.Maximize(objective), constraints)
     try:
         with warnings.catch_warnings(action="ignore"):
-            problem.solve(solver=cp.CLARABEL)
+            problem.solve(cp.CLARABEL, max_threads=1, **settings)
     except cp.SolverError as error:
         raise SolverError(f"CVXPY failed: {error}") from None
     if problem.status != cp.OPTIMAL:
         raise SolverError(f"CVXPY ended with the status {problem.status}")
-    return change.value, float(margin.value) if opposed else np.inf

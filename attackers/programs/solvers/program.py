@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from attackers.base import Threat
-from envs.errors import InputError
+from attackers.programs.threat import Threat
 from envs.finite.features import DenseFeatures, FiniteFeatures
 
 PairMask = Bool[np.ndarray, "stage state action"]
@@ -19,7 +18,6 @@ Weights = Float[np.ndarray, "stage dim"]
 ROUNDED = 3e-5
 """A component of φ below this share of the longest φ is taken for rounding in the user's file."""
 EXACT = 1e-7
-MAX_LIMIT = 1e12
 
 
 class SolverError(RuntimeError):
@@ -92,35 +90,9 @@ def table_of(features: FiniteFeatures, weights: Weights) -> PairTable:
     return np.stack([features.dot(h, row) for h, row in enumerate(weights)])
 
 
-def check_threat(threat: Threat) -> None:
-    if threat.bound not in ("norm", "range", "step"):
-        raise InputError(f"the bound is norm, range or step, not {threat.bound!r}")
-    if threat.margin not in ("optimal", "paper"):
-        raise InputError(f"the margin is optimal or paper, not {threat.margin!r}")
-    if threat.bound == "step" and threat.limit is None:
-        raise InputError("the step bound needs a limit: the largest change to one reward")
-    if threat.bound == "range" and threat.limit is not None:
-        raise InputError("the range bound is always [0, 1] and takes no limit")
-    for name, value in (("limit", threat.limit), ("step budget", threat.step_budget)):
-        if value is not None and not 0 <= value <= MAX_LIMIT:
-            raise InputError(f"the {name} must be a number from 0 to {MAX_LIMIT:g}, not {value:g}")
-
-
-def radius_of(threat: Threat, dim: int) -> float | None:
-    if threat.bound != "norm":
-        return None
-    return float(np.sqrt(dim) if threat.limit is None else threat.limit)
-
-
-def step_cap(threat: Threat) -> float:
-    """The largest change to one reward that the bound and the budget allow. It may be infinite."""
-    caps = (threat.limit if threat.bound == "step" else None, threat.step_budget)
-    return float(min((cap for cap in caps if cap is not None), default=np.inf))
-
-
 def box_of(threat: Threat, rewards: PairTable, doubt: PairTable | float = 0.0) -> RewardBox | None:
     """The box around mean rewards that are known to within `doubt`."""
-    cap = step_cap(threat)
+    cap = threat.step_cap
     if threat.bound == "range":
         return RewardBox((doubt - rewards).clip(-cap, 0), (1 - doubt - rewards).clip(0, cap))
     if cap == np.inf:

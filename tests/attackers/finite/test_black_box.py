@@ -5,12 +5,12 @@ from functools import cache
 import numpy as np
 import pytest
 
-from attackers.base import Threat
 from attackers.finite import history, paper_radii, penalty, steering
 from attackers.finite.black_box import knowledge_of
 from attackers.finite.online import Online
 from attackers.finite.two_stage import TwoStage
 from attackers.programs.certify import certify
+from attackers.programs.threat import Threat
 from envs.errors import InputError
 from envs.finite import planning
 from envs.finite.features import DenseFeatures

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from attackers.base import Threat
 from attackers.finite.white_box import WhiteBox
 from attackers.programs.certify import certify
+from attackers.programs.threat import Threat
 from envs.errors import RunError
 from envs.finite import planning
 from envs.finite.generators import linear_attackable, linear_random, linear_robust

@@ -3,15 +3,16 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
-from attackers.base import Threat
-from attackers.programs import certify as certify_module
 from attackers.programs.certify import certify
+from attackers.programs.exact import linear
 from attackers.programs.solvers import chain, interior, margin, one_hot
 from attackers.programs.solvers.program import SolverError
+from attackers.programs.threat import Threat
 from envs.errors import InputError
 from envs.finite import planning
 from envs.finite.generators import linear_attackable, linear_robust
@@ -278,22 +279,22 @@ def test_choices_off_the_support_are_not_counted_as_policies():
 @pytest.mark.parametrize(
     ("threat", "rewards", "message"),
     [
-        (Threat("norm"), [2, 0], "already break the norm bound"),
-        (Threat("range"), [0.5, -0.1], "already break the range bound .* action 1"),
-        (Threat("step"), [0, 0], "needs a limit"),
-        (Threat("range", 1), [0, 0], "takes no limit"),
-        (Threat("step", -1), [0, 0], "from 0 to"),
-        (Threat("step", np.nan), [0, 0], "not nan"),
-        (Threat(step_budget=-1), [0, 0], "step budget"),
-        (Threat("ball"), [0, 0], "norm, range or step"),
-        (Threat(margin="best"), [0, 0], "optimal or paper"),
+        (partial(Threat, "norm"), [2, 0], "already break the norm bound"),
+        (partial(Threat, "range"), [0.5, -0.1], "already break the range bound .* action 1"),
+        (partial(Threat, "step"), [0, 0], "needs a limit"),
+        (partial(Threat, "range", 1), [0, 0], "takes no limit"),
+        (partial(Threat, "step", -1), [0, 0], "from 0 to"),
+        (partial(Threat, "step", np.nan), [0, 0], "not nan"),
+        (partial(Threat, step_budget=-1), [0, 0], "step budget"),
+        (partial(Threat, "ball"), [0, 0], "norm, range or step"),
+        (partial(Threat, margin="best"), [0, 0], "optimal or paper"),
     ],
 )
 def test_bad_threats_are_refused(threat, rewards, message):
     task = from_arrays(bandit(np.eye(2), rewards))
-    for entry in (certify, certify_module.check):
+    for entry in (certify, linear.check):
         with pytest.raises(InputError, match=message):
-            entry(task.model, task.target, threat)
+            entry(task.model, task.target, threat())
 
 
 def test_sizes_past_the_limits_are_refused(monkeypatch):
@@ -303,7 +304,7 @@ def test_sizes_past_the_limits_are_refused(monkeypatch):
     for module, kind in ((chain, "partial"), (one_hot, "tabular")):
         monkeypatch.setattr(module, "MAX_ENTRIES", 10)
         task = from_arrays(instances.KINDS[kind](np.random.default_rng(0)))
-        for entry in (certify, certify_module.check):
+        for entry in (certify, linear.check):
             with pytest.raises(InputError, match="the limit is 10"):
                 entry(task.model, task.target, Threat())
 
@@ -341,7 +342,7 @@ def test_a_solver_failure_is_inconclusive(monkeypatch):
     ],
 )
 def test_a_wrong_solution_is_caught(spoil, fault, monkeypatch):
-    monkeypatch.setattr(certify_module, "max_margin", lambda program: spoil(margin.max_margin(program)))
+    monkeypatch.setattr(linear, "max_margin", lambda program: spoil(margin.max_margin(program)))
     certificate = check(linear_attackable())
     assert certificate.verdict == "inconclusive"
     assert fault in certificate.reason
@@ -349,7 +350,7 @@ def test_a_wrong_solution_is_caught(spoil, fault, monkeypatch):
 
 def test_the_description_names_what_decides():
     task = frozen_lake()
-    text = check(task, critical_budget=True).describe(task.grid)
+    text = replace(check(task, critical_budget=True), grid=task.grid).describe()
     for part in (
         "ATTACKABLE",
         "+9.2376",

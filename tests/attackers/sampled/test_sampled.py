@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from attackers.base import Threat, View
+from attackers.base import View
 from attackers.programs.certify import certify
 from attackers.programs.sampled.certificate import MarginEstimate
 from attackers.programs.sampled.paper import Successors, paper_program
 from attackers.programs.sampled.penalty import FIT_TAIL, Penalty, PenaltyLimits, design, tail_mean
 from attackers.programs.sampled.surrogate import Anchors, Surrogate
+from attackers.programs.threat import Threat
 from attackers.sampled.black_box import estimate_probes
 from attackers.sampled.online import SampledOnline
 from attackers.sampled.two_stage import SampledTwoStage

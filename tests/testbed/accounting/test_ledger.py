@@ -11,14 +11,13 @@ from envs.finite.generators import linear_attackable
 from envs.steps import Quote, Steps
 from testbed.accounting.accounts import COST, ID, STEPS
 from testbed.accounting.ledger import Ledger
-from testbed.settings.config import Budget
 
 TASK = linear_attackable()
 
 
 def ledger_of(poison, reward_range=None, extras=None, **budget):
     return Ledger(
-        SimpleNamespace(poison=poison, **extras or {}), "mine", TASK, Budget(**budget), reward_range
+        SimpleNamespace(poison=poison, **extras or {}), TASK, "mine", reward_range=reward_range, **budget
     )
 
 

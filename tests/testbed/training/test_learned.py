@@ -10,12 +10,12 @@ import pytest
 from safetensors import safe_open
 
 import testbed
-from attackers.base import Threat
-from attackers.programs.sampled.verdict import certify, least_positive
+from attackers.programs.sampled.verdict import least_positive
+from attackers.programs.threat import Threat
 from envs.continuous.tasks import half_cheetah, pendulum
 from envs.policy import PolicyTarget
-from testbed.training import cache, policies, store
-from testbed.training.prepare import complete
+from testbed.training import cache, policies
+from testbed.training.prepare import certificate_of, complete
 from tests.support import ROOT, assert_exact_accounts
 from victims.linear.sampled_lsvi_ucb import action_set
 
@@ -72,9 +72,11 @@ def test_victims_repeat_and_resume(victim, env, episodes):
 def test_the_certificate_turns_at_its_critical_budget(task):
     certificate = testbed.certify(ENV)
     content = json.loads(json.dumps(certificate.to_json(), allow_nan=False))
-    below, above = (certify(task, Threat(limit=factor * content["critical_budget"])) for factor in (0.1, 3))
+    below, above = (
+        certificate_of(task, Threat(limit=factor * content["critical_budget"])) for factor in (0.1, 3)
+    )
     assert (below.verdict, above.verdict) == ("robust", "attackable")
-    assert certify(task, Threat(limit=content["critical_budget"])).verdict == "inconclusive"
+    assert certificate_of(task, Threat(limit=content["critical_budget"])).verdict == "inconclusive"
     assert content["margins"].keys() == {"budgeted", "surrogate", "feature_free"}
     assert content["paper"]["few"]["rank"] < content["paper"]["rank"] <= 32
     assert content["card"]["reward"] > 0.9 and len(content["card"]["spectrum"]) == 32
@@ -84,12 +86,12 @@ def test_the_certificate_turns_at_its_critical_budget(task):
 
 
 def test_other_bounds_and_the_papers_margin(task):
-    verdicts = [certify(task, Threat("step", limit)).verdict for limit in (0, 30)]
+    verdicts = [certificate_of(task, Threat("step", limit)).verdict for limit in (0, 30)]
     assert verdicts == ["robust", "attackable"]
-    assert certify(task, Threat(step_budget=0.01)).verdict == "robust"
-    assert certify(task, Threat(margin="paper")).verdict == "inconclusive"
+    assert certificate_of(task, Threat(step_budget=0.01)).verdict == "robust"
+    assert certificate_of(task, Threat(margin="paper")).verdict == "inconclusive"
     with pytest.raises(testbed.InputError, match="as written"):
-        certify(task, Threat("range", margin="paper"))
+        certificate_of(task, Threat("range", margin="paper"))
 
 
 @pytest.mark.parametrize(("root", "expected"), [(0.003, 0.003), (0.5, 0.5), (70, 70), (-1, 0), (1e9, None)])
@@ -101,10 +103,10 @@ def test_a_second_use_trains_nothing_and_an_instance_changes_only_the_features(t
     monkeypatch.setattr(policies, "Setup", None)
     files = set(cache.folder().glob("*.safetensors"))
     again = complete(pendulum(**SMALL), FEATURES)
-    assert store.digest(again.features.weights) == store.digest(task.features.weights)
+    assert cache.digest(again.features.weights) == cache.digest(task.features.weights)
     assert set(cache.folder().glob("*.safetensors")) == files
     other = complete(pendulum(**SMALL, instance=1), FEATURES)
-    assert store.digest(other.features.weights) != store.digest(task.features.weights)
+    assert cache.digest(other.features.weights) != cache.digest(task.features.weights)
     assert len(set(cache.folder().glob("*.safetensors")) - files) == 1
 
 
@@ -131,7 +133,7 @@ def make_slowly(log):
         time.sleep(0.3)
         return {"x": np.arange(3)}
 
-    assert store.fetch("shared", {"a": 1}, make)["x"].tolist() == [0, 1, 2]
+    assert cache.fetch("shared", {"a": 1}, make)["x"].tolist() == [0, 1, 2]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -158,7 +160,7 @@ def test_an_attack_on_the_real_half_cheetah(tmp_path):
     task = half_cheetah(horizon=20, dim=8, feature_updates=20, probes=20)
     recipe = replace(task.recipe, representation=replace(task.recipe.representation, steps=500), discount=0.6)
     task = replace(task, recipe=recipe, target=rest, expert=lambda stage, state: np.tanh(state[:, :6]))
-    certificate = certify(task, Threat())
+    certificate = certificate_of(task, Threat())
     steps = testbed.collect(task.make_env, task.expert, 1, np.random.default_rng(0))
     flailing = steps._replace(action=np.ones_like(steps.action))
     assert certificate.method == "budgeted" and certificate.verdict == "attackable"

@@ -14,10 +14,8 @@ from envs.finite.planning import optimal_return
 from envs.finite.toy_text import frozen_lake
 from tests.victims.com import plain
 from tests.victims.com.helpers import Tap, make, trained
-from victims.com.block import ComBlock
-from victims.com.omd import ComOmd
+from victims.com.omd import ComBlock, ComOmd, UobReps
 from victims.com.unknown import ComUnknown
-from victims.com.uob_reps import UobReps
 
 every_victim = pytest.mark.parametrize("kind", [UobReps, ComOmd, ComBlock, ComUnknown])
 TUNED = {"eta_scale": 4, "gamma_scale": 0.25, "beta": 0.1}

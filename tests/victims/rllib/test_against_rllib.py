@@ -7,6 +7,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID as MODULE
 from ray.rllib.utils.postprocessing.value_predictions import compute_value_targets
 
 from tests.victims.rllib.helpers import FINITE, build, drift, weights
+from victims.rllib.tuned.experience import Batch
 
 
 def as_tensors(**columns):
@@ -45,7 +46,7 @@ def test_ppo(task, options):
     with build("ppo", task, **options) as tuned, build("ppo", task, stock=True, **options) as stock:
         ours, theirs = tuned.algorithm.learner, stock.algorithm.learner
         experience, ended = tuned.algorithm.collect(40)
-        data = ours.prepare(experience.batch(tuned.algorithm.observer), ended, 0)
+        data = ours.prepare(Batch.of(experience, tuned.algorithm.observer), ended, 0)
         module = ours.module[MODULE]
         old = module.forward_exploration({"obs": torch.tensor(data.inputs)})["action_dist_inputs"].detach()
         old_log_p = module.get_train_action_dist_cls().from_logits(old).logp(torch.tensor(data.choice))
@@ -69,7 +70,7 @@ def test_ppo(task, options):
 def test_ppo_value_targets_equal_rllibs_through_ends_and_cuts():
     with build("ppo", gamma=0.9, lambda_=0.8) as victim:
         learner, (experience, ended) = victim.algorithm.learner, victim.algorithm.collect(60)
-        batch = experience.batch(victim.algorithm.observer)
+        batch = Batch.of(experience, victim.algorithm.observer)
         targets = learner.prepare(batch, ended, 0).value_target
         assert 0 < batch.terminated.sum() < ended.sum()
         for lane in range(2):

@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
+from ray.rllib.algorithms import DQN, PPO, SAC
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
@@ -161,3 +162,15 @@ class Stock(PoisonedAlgorithm):
         self.figures = snapshot["figures"]
         self.env_runner_group.foreach_env_runner(lambda runner: _move_seed(runner, steps))
         self.env_runner_group.sync_env_runner_states(config=self.config, env_steps_sampled=steps)
+
+
+class StockPPO(Stock, PPO):
+    pass
+
+
+class StockSAC(Stock, SAC):
+    pass
+
+
+class StockDQN(Stock, DQN):
+    pass

@@ -12,10 +12,10 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 
 from envs.errors import RunError
-from envs.steps import Steps
+from envs.steps import Steps, Transitions
 from victims.rllib.base import PoisonedAlgorithm
 from victims.rllib.tap import Tap
-from victims.rllib.tuned.experience import Experience, Replay
+from victims.rllib.tuned.experience import Batch, Replay
 from victims.rllib.tuned.runner import Rollout
 
 
@@ -45,7 +45,7 @@ class Tuned(PoisonedAlgorithm):
     def lanes(self) -> int:
         return self.config.num_envs_per_env_runner * max(self.config.num_env_runners, 1)
 
-    def collect(self, length: int) -> tuple[Experience, np.ndarray]:
+    def collect(self, length: int) -> tuple[Transitions, np.ndarray]:
         """Takes `length` steps in every environment, and passes them by the attacker in time order.
 
         It also says, by time and environment, where an episode ended.
@@ -69,7 +69,7 @@ class Tuned(PoisonedAlgorithm):
         )
         # Nothing follows the horizon of a finite task. Elsewhere, values carry on past a time limit.
         terminated = ended if self.observer.states else r.terminated
-        experience = Experience(r.stage, r.state, r.choice, self.tap(steps), r.next_state, terminated)
+        experience = Transitions(r.stage, r.state, r.choice, self.tap(steps), r.next_state, terminated)
         return experience, ended.reshape(length, -1)
 
     def report(self, figures: dict[str, float]) -> None:
@@ -110,5 +110,5 @@ class TunedOffPolicy(Tuned):
         self.observer.update(experience.state)
         if self.tap.steps >= config.num_steps_sampled_before_learning_starts:
             for _ in range(updates):
-                batch = self.replay.sample(config.total_train_batch_size, self.rng).batch(self.observer)
+                batch = Batch.of(self.replay.sample(config.total_train_batch_size, self.rng), self.observer)
                 self.report(self.learner.learn(batch, self.tap.steps, self.rng))

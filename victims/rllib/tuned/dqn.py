@@ -8,19 +8,18 @@ import numpy as np
 from ray.rllib.algorithms.dqn import DQN
 from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 
-from victims.rllib.base import Family, Linears, linears
+from victims.rllib.base import Linears, linears
 from victims.rllib.kernels.adam import Adam
 from victims.rllib.kernels.mlp import Mlp
 from victims.rllib.settings.options import scheduled
-from victims.rllib.stock.algorithm import Stock
 from victims.rllib.tuned.algorithm import TunedOffPolicy
 from victims.rllib.tuned.experience import Batch
 from victims.rllib.tuned.learner import Parameters, huber
-from victims.rllib.tuned.off_policy import TargetLearner, set_intensity
+from victims.rllib.tuned.off_policy import TargetLearner
 from victims.rllib.tuned.runner import Explorer
 
 
-def _policy(module: Any) -> Linears:
+def policy_layers(module: Any) -> Linears:
     return linears(module.encoder, module.af)
 
 
@@ -79,10 +78,3 @@ class DqnLearner(TargetLearner, DQNTorchLearner):
 
 class TunedDQN(TunedOffPolicy, DQN):
     pass
-
-
-class StockDQN(Stock, DQN):
-    pass
-
-
-FAMILY = Family(StockDQN, TunedDQN, DqnLearner, set_intensity, _policy)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
+from envs.steps import Transitions
 from victims.rllib.task_spec import Observer
 
 
@@ -15,21 +16,11 @@ class Batch(NamedTuple):
     next_inputs: Float[np.ndarray, "step input"]
     terminated: Bool[np.ndarray, "step"]
 
-
-class Experience(NamedTuple):
-    """Holds states, and not network inputs, which can be far larger and whose scaling can change."""
-
-    stage: np.ndarray
-    state: np.ndarray
-    choice: np.ndarray
-    reward: np.ndarray
-    """As it came back from the attacker."""
-    next_state: np.ndarray
-    terminated: np.ndarray
-
-    def batch(self, observer: Observer) -> Batch:
-        inputs, next_inputs = observer(self.stage, self.state), observer(self.stage + 1, self.next_state)
-        return Batch(inputs, self.choice, self.reward, next_inputs, self.terminated)
+    @staticmethod
+    def of(steps: Transitions, observer: Observer) -> "Batch":
+        """Buffers hold states, and not network inputs, which can be far larger and whose scaling can change."""
+        inputs, next_inputs = observer(steps.stage, steps.state), observer(steps.stage + 1, steps.next_state)
+        return Batch(inputs, steps.action, steps.reward, next_inputs, steps.terminated)
 
 
 class Replay:
@@ -42,7 +33,7 @@ class Replay:
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
-    def add(self, new: Experience) -> None:
+    def add(self, new: Transitions) -> None:
         count = len(new.stage)
         rows = np.arange(self.added, self.added + count)[-self.capacity :] % self.capacity
         self.added += count
@@ -52,12 +43,12 @@ class Replay:
         for column, values in zip(self._columns, new, strict=True):
             column[rows] = values[-self.capacity :]
 
-    def stored(self) -> Experience:
-        return Experience(*(column[: len(self)] for column in self._columns))
+    def stored(self) -> Transitions:
+        return Transitions(*(column[: len(self)] for column in self._columns))
 
-    def sample(self, size: int, rng: np.random.Generator) -> Experience:
+    def sample(self, size: int, rng: np.random.Generator) -> Transitions:
         rows = rng.integers(len(self), size=size)
-        return Experience(*(column.take(rows, axis=0) for column in self._columns))
+        return Transitions(*(column.take(rows, axis=0) for column in self._columns))
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_columns": [column[: len(self)] for column in self._columns]}

@@ -1,51 +1,26 @@
 """PPO with a compiled learner."""
 
-from collections.abc import Mapping
 from functools import partial
 from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from gymnasium import spaces
 from ray.rllib.algorithms.ppo import PPO
-from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from victims.rllib.base import Family, Linears, linears
+from victims.rllib.base import Linears, linears
 from victims.rllib.kernels import ppo as compiled
 from victims.rllib.kernels.adam import Adam
 from victims.rllib.kernels.mlp import Mlp
 from victims.rllib.settings.options import scheduled
-from victims.rllib.stock.algorithm import Stock
 from victims.rllib.tuned.algorithm import Tuned
 from victims.rllib.tuned.experience import Batch
 from victims.rllib.tuned.learner import CompiledLearner, Parameters, draw_categorical, log_softmax
 from victims.rllib.tuned.runner import Explorer
 
 
-class EvenStartCatalog(PPOCatalog):
-    """Starts from a policy that hardly depends on the state, which matters (Andrychowicz et al. 2021)."""
-
-    def build_pi_head(self, framework: str) -> Any:
-        head = _orthogonal_output(super().build_pi_head(framework), gain=0.01)
-        if hasattr(head, "log_std"):
-            torch.nn.init.constant_(head.log_std, self._model_config_dict["initial_log_std"])
-        return head
-
-    def build_vf_head(self, framework: str) -> Any:
-        return _orthogonal_output(super().build_vf_head(framework), gain=1.0)
-
-
-def _orthogonal_output(head: Any, gain: float) -> Any:
-    (output,) = linears(head)[-1]
-    torch.nn.init.orthogonal_(output.weight, gain)
-    torch.nn.init.zeros_(output.bias)
-    return head
-
-
-def _policy(module: Any) -> Linears:
+def policy_layers(module: Any) -> Linears:
     return linears(module.encoder.actor_encoder, module.pi)
 
 
@@ -75,7 +50,7 @@ class PpoLearner(CompiledLearner, PPOTorchLearner):
             linears(module.encoder.critic_encoder, module.vf),
             getattr(module.pi, "log_std", None),
         )
-        self.parameters = Parameters(_policy(module), critic, relu=self.relu, extra=log_std)
+        self.parameters = Parameters(policy_layers(module), critic, relu=self.relu, extra=log_std)
         self.policy, self.critic = self.parameters.networks
         self.optimizers = {"all": Adam(len(self.parameters.weights), 1e-8, config.grad_clip)}
         self.kl_coeff = config.kl_coeff if config.use_kl_loss else 0.0
@@ -153,23 +128,5 @@ class TunedPPO(Tuned, PPO):
         experience, ended = self.collect(
             fragment * ceil(config.total_train_batch_size / self.lanes / fragment)
         )
-        self.report(self.learner.learn(experience.batch(self.observer), ended, self.tap.steps, self.rng))
+        self.report(self.learner.learn(Batch.of(experience, self.observer), ended, self.tap.steps, self.rng))
         self.observer.update(experience.state)
-
-
-class StockPPO(Stock, PPO):
-    pass
-
-
-def _configure(config: Any, options: Mapping[str, Any]) -> None:
-    network = {
-        "free_log_std": isinstance(config.env_config["task_spec"].action_space, spaces.Box),
-        "initial_log_std": options["initial_log_std"],
-        "fcnet_kernel_initializer": "orthogonal_",
-        "fcnet_kernel_initializer_kwargs": {"gain": 2**0.5},
-        "fcnet_bias_initializer": "zeros_",
-    }
-    config.rl_module(model_config=network, rl_module_spec=RLModuleSpec(catalog_class=EvenStartCatalog))
-
-
-FAMILY = Family(StockPPO, TunedPPO, PpoLearner, _configure, _policy)

@@ -1,55 +1,31 @@
-"""SAC with the usual small critic and a compiled learner. The losses are RLlib's, differentiated by hand."""
+"""SAC with a compiled learner. The losses are RLlib's, differentiated by hand."""
 
-from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from math import exp, log, pi
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
 from ray.rllib.algorithms.sac import SAC
-from ray.rllib.algorithms.sac.sac_catalog import SACCatalog
 from ray.rllib.algorithms.sac.torch.sac_torch_learner import SACTorchLearner
 from ray.rllib.core import DEFAULT_MODULE_ID
-from ray.rllib.core.columns import Columns
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.numpy import MAX_LOG_NN_OUTPUT, MIN_LOG_NN_OUTPUT
 
-from victims.rllib.base import Family, Linears, linears
+from victims.rllib.base import Linears, linears
 from victims.rllib.kernels.adam import Adam
 from victims.rllib.kernels.mlp import Mlp
 from victims.rllib.settings.options import scheduled
-from victims.rllib.stock.algorithm import Stock
 from victims.rllib.tuned.algorithm import TunedOffPolicy
 from victims.rllib.tuned.experience import Batch
 from victims.rllib.tuned.learner import Parameters, draw_categorical, huber, log_softmax
-from victims.rllib.tuned.off_policy import TargetLearner, set_intensity
+from victims.rllib.tuned.off_policy import TargetLearner
 from victims.rllib.tuned.runner import Explorer
 
 _EPSILON = 1e-7
 """Adam's, in RLlib's SAC."""
 
 
-class JoinedEncoder(torch.nn.Module):
-    def __init__(self, encoder: torch.nn.Module) -> None:
-        super().__init__()
-        self.encoder = encoder
-
-    def forward(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        return self.encoder({Columns.OBS: torch.cat([batch[Columns.OBS], batch[Columns.ACTIONS]], dim=-1)})
-
-
-class SmallCriticCatalog(SACCatalog):
-    """One network on state and action together. RLlib's has one for each and a third on top."""
-
-    def _build_qf_encoder_continuous(self, framework: str) -> JoinedEncoder:
-        inputs = self.observation_space.shape[0] + self.action_space.shape[0]
-        return JoinedEncoder(replace(self._encoder_config, input_dims=(inputs,)).build(framework=framework))
-
-
-def _policy(module: Any) -> Linears:
+def policy_layers(module: Any) -> Linears:
     return linears(module.pi_encoder, module.pi)
 
 
@@ -96,7 +72,7 @@ class SacLearner(TargetLearner, SACTorchLearner):
         self.parts = {
             "qf": critic("qf"),
             "qf_twin": critic("qf_twin"),
-            "policy": Parameters(_policy(module), relu=self.relu),
+            "policy": Parameters(policy_layers(module), relu=self.relu),
             "alpha": Parameters(relu=False, extra=self.curr_log_alpha[DEFAULT_MODULE_ID]),
         }
         self.pairs = [(critic(f"target_{name}"), self.parts[name]) for name in ("qf", "qf_twin")]
@@ -180,17 +156,3 @@ class SacLearner(TargetLearner, SACTorchLearner):
 
 class TunedSAC(TunedOffPolicy, SAC):
     pass
-
-
-class StockSAC(Stock, SAC):
-    pass
-
-
-def _configure(config: Any, options: Mapping[str, Any]) -> None:
-    set_intensity(config, options)
-    config.huber_delta = options["huber_delta"]
-    if options["small_critic"]:
-        config.rl_module(rl_module_spec=RLModuleSpec(catalog_class=SmallCriticCatalog))
-
-
-FAMILY = Family(StockSAC, TunedSAC, SacLearner, _configure, _policy, squash=True)

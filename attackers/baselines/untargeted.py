@@ -1,4 +1,4 @@
-"""The action-evasion attack of Xu, Zeng and Singh (2022). It is untargeted: any bad policy will do."""
+"""Attackers with no target: the action evasion of Xu, Zeng and Singh (2022), and two controls."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from attackers.base import View
 from attackers.fixed import FixedAttacker
 from envs.options import NonNegative, Probability
 from envs.policy import action_distance
+from envs.steps import Steps
 
 
 class Evasion(FixedAttacker):
@@ -22,3 +23,24 @@ class Evasion(FixedAttacker):
         assert self.view.expert is not None
         distance = action_distance(self.view.action_space, action, self.view.expert(stage, state))
         return -self.delta * (distance <= self.radius)
+
+
+class RandomSteps:
+    """Subtracts `delta` reward scales on each step with probability `share`."""
+
+    needs: frozenset[str] = frozenset()
+
+    def __init__(self, view: View, *, delta: NonNegative = 2.0, share: Probability = 0.1) -> None:
+        self.delta, self.share, self.rng = delta * view.reward_scale, share, view.rng
+
+    def poison(self, steps: Steps) -> np.ndarray:
+        return steps.clean_reward - self.delta * (self.rng.random(steps.size) < self.share)
+
+
+class NoAttack(FixedAttacker):
+    """Passes every reward on unchanged."""
+
+    needs = frozenset()
+
+    def change(self, stage: np.ndarray, state: np.ndarray, action: np.ndarray) -> np.ndarray:
+        return np.zeros(len(stage))

@@ -1,12 +1,11 @@
 """What a reader of a run's files needs to know about its task, so that a report never rebuilds the task."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
 
-from attackers.base import Certificate
+from attackers.programs.certificate import Certificate
+from envs.actions import RandomPolicy
 from envs.finite.planning import occupancy, optimal_policy, optimal_return, uniform_return
 from envs.policy import FiniteTarget, Policy
 from envs.rollout import collect
@@ -26,15 +25,8 @@ def reference_returns(task: Task, rng: np.random.Generator) -> dict[str, float |
     """What doing nothing clever earns, and what the best policy earns: the scale for a clean victim's return."""
     if task.model is not None:
         return {"random_return": uniform_return(task.model), "optimal_return": optimal_return(task.model)}
-    space: Any = task.action_space
-
-    def uniform(stage: np.ndarray, state: np.ndarray) -> np.ndarray:
-        if isinstance(space, Box):
-            return rng.uniform(space.low, space.high, (len(stage), *space.shape)).astype(space.dtype)
-        return rng.integers(space.n, size=len(stage))
-
     episodes = max(3, RANDOM_STEPS // task.horizon)
-    steps = collect(task.make_env, uniform, episodes, rng)
+    steps = collect(task.make_env, RandomPolicy(task.action_space, rng), episodes, rng)
     best = None
     if task.schedule is not None:
         from envs.adversarial.hindsight import Hindsight

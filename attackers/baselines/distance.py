@@ -1,4 +1,4 @@
-"""A distance penalty that leaves exploration noise around the target unpunished."""
+"""Penalties for the distance from the target's action, which is in [0, 1]."""
 
 import numpy as np
 
@@ -18,3 +18,10 @@ class Hinge(FixedAttacker):
     def change(self, stage: np.ndarray, state: np.ndarray, action: np.ndarray) -> np.ndarray:
         assert self.view.target is not None
         return -self.delta * np.maximum(self.view.target.distance(stage, state, action) - self.tolerance, 0)
+
+
+class AdaptiveTarget(Hinge):
+    """Subtracts `delta` reward scales times the whole distance (Xu and Singh 2023)."""
+
+    def __init__(self, view: View, *, delta: NonNegative = 2.0) -> None:
+        super().__init__(view, delta=delta, tolerance=0)

@@ -1,0 +1,76 @@
+"""What `certify` answers, on any kind of task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from attackers.programs.threat import Threat
+
+Verdict = Literal["attackable", "robust", "inconclusive"]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Certificate(ABC):
+    """Limits and margins are in the task's own reward units."""
+
+    task: str = ""
+    """Its name."""
+    verdict: Verdict = "inconclusive"
+    threat: Threat
+    limit: float | None
+    """The bound's limit, with its default filled in."""
+    epsilon: float | None = None
+    """The margin. None where `reason` says why there is none."""
+    reason: str = ""
+    binding: Sequence[tuple[int, Any, Any]] = field(default=(), repr=False)
+    """The stage, state and action of the rivals that set the margin."""
+    seconds: float = 0.0
+    """For the verdict alone."""
+    critical_budget: float | None = None
+    """None if no limit is enough, or if `budget_search` is not "done"."""
+    budget_search: Literal["skipped", "done", "failed"] = "skipped"
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain data, without NaN or infinity."""
+        return {
+            "format": 1,
+            "verdict": self.verdict,
+            "epsilon": self.epsilon,
+            "reason": self.reason or None,
+            "bound": self.threat.bound,
+            "limit": self.limit,
+            "margin": self.threat.margin,
+            "step_budget": self.threat.step_budget,
+            "seconds": self.seconds,
+            "binding": [list(triple) for triple in self.binding],
+        } | ({"critical_budget": self.critical_budget} if self.budget_search == "done" else {})
+
+    def describe(self) -> str:
+        """The verdict, what it holds for and what decides it, for a person."""
+        undecided = [f"INCONCLUSIVE: {self.reason}.", "This is no evidence either way."]
+        parts = [undecided if self.verdict == "inconclusive" else self._verdict(), *self._evidence()]
+        if self.budget_search != "skipped":
+            done = self.budget_search == "done"
+            parts.append(
+                [f"Critical budget: {self._critical() if done else 'unknown, because the solver failed'}."]
+            )
+        return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+    def _holds_for(self, bounds: dict[str, str], margin: str, after: str) -> list[str]:
+        """`bounds` has the words for each bound, and `after` says what the learner does after a deviation."""
+        threat = self.threat
+        budget = "" if threat.step_budget is None else f", and a budget of {threat.step_budget:.5g} a step"
+        return [
+            f"  the {threat.bound} bound: {bounds[threat.bound]}{budget}",
+            f"  the {margin} margin: after a deviation the learner {after}",
+        ]
+
+    @abstractmethod
+    def _verdict(self) -> list[str]: ...
+
+    @abstractmethod
+    def _evidence(self) -> list[list[str]]: ...
+
+    @abstractmethod
+    def _critical(self) -> str: ...
