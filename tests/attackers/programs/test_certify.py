@@ -10,7 +10,7 @@ import pytest
 
 from attackers.programs.certify import certify
 from attackers.programs.exact import linear
-from attackers.programs.solvers import chain, interior, margin, one_hot
+from attackers.programs.solvers import chain, fallback, interior, margin, one_hot
 from attackers.programs.solvers.program import SolverError
 from attackers.programs.threat import Threat
 from envs.errors import InputError
@@ -50,7 +50,7 @@ def bandit(features, theta, **extras):
 
 @pytest.fixture
 def no_fallback(monkeypatch):
-    monkeypatch.setattr(general, "solve", lambda program: pytest.fail("the structured solver gave up"))
+    monkeypatch.setattr(fallback, "solve", lambda program: pytest.fail("the structured solver gave up"))
 
 
 @pytest.mark.parametrize("row", table("expected.csv"), ids=lambda row: "-".join(list(row.values())[:4]))
@@ -325,7 +325,7 @@ def test_cvxpy_takes_over_from_a_failed_solver(kind, threat, monkeypatch):
 
 def test_a_solver_failure_is_inconclusive(monkeypatch):
     monkeypatch.setattr(interior, "ITERATIONS", 2)
-    monkeypatch.setattr(general, "solve", give_up)
+    monkeypatch.setattr(fallback, "solve", give_up)
     certificate = check(linear_attackable())
     assert (certificate.verdict, certificate.epsilon, certificate.theta) == ("inconclusive", None, None)
     assert "no progress" in certificate.describe()
