@@ -12,7 +12,7 @@ import pytest
 
 from tests.support import ROOT
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 SHORT = {"run": ["steps=4096"], "sweep": ["seeds=1", "steps=4096"]}
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
@@ -57,17 +57,17 @@ def test_the_readme(tmp_path):
 
 
 def test_the_quick_start(tmp_path):
-    (tmp_path / "script.py").write_text("\n".join(blocks("docs/quickstart.md", "python")))
+    (tmp_path / "script.py").write_text("\n".join(blocks("docs/guide/quickstart.md", "python")))
     printed = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True, timeout=900)
     assert "none False 0.0" in printed
     assert "white-box True" in printed
     (tmp_path / "runs" / "flat" / "report.html").unlink()
-    for words in commands("docs/quickstart.md"):
+    for words in commands("docs/guide/quickstart.md"):
         execute(words, tmp_path)
     assert "12 of 12 runs finished" in (tmp_path / "runs" / "flat" / "report.html").read_text()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
         target = page.parent / file if file else page
