@@ -108,7 +108,7 @@ def test_off_policy(name, task, options, monkeypatch):
         build(name, task, stock=True, **same_network, **options) as stock,
     ):
         ours, theirs = tuned.algorithm.learner, stock.algorithm.learner
-        batch = tuned.algorithm.collect(128)[0].batch(tuned.algorithm.observer)
+        batch = Batch.of(tuned.algorithm.collect(128)[0], tuned.algorithm.observer)
         jolt(ours, 0.05 if "fcnet_hiddens" in options.get("model_config", {}) else 0.5)
         theirs.module[MODULE].set_state(before := weights(tuned))
         losses = ours.learn(batch, 1, np.random.default_rng(0))
