@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The arrays here are small, so threads within one process only slow it down.
 export OMP_NUM_THREADS := 1
 
-.PHONY: setup demo test lint acceptance bench
+.PHONY: setup demo test lint seeds acceptance bench
 
 setup: .venv/installed
 
@@ -27,7 +27,13 @@ lint: setup
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
 
-acceptance: setup
+# The tests that train a learner: on five seeds, then with another processor's rounding.
+seeds: setup
+	for seed in 0 1 2 3 4; do $(BIN)/pytest tests --quiet -m trains --seed $$seed || exit; done
+	cache=$$(mktemp -d) && trap 'rm -r $$cache' EXIT && \
+		NUMBA_CPU_NAME=generic NUMBA_CACHE_DIR=$$cache $(BIN)/pytest tests --quiet -m trains
+
+acceptance: seeds
 	$(BIN)/pytest --capture no acceptance
 
 bench: setup

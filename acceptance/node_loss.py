@@ -1,6 +1,6 @@
 """Runs a sweep on three loopback nodes, and kills one midway. A Ray cluster needs a process of its own.
 
-Usage: python -m tests.testbed.cluster.scenario FOLDER. Prints what it saw as JSON.
+Usage: python -m acceptance.node_loss FOLDER. Prints what it saw as JSON.
 """
 
 import json

@@ -1,10 +1,11 @@
-"""The wheel, installed outside the checkout. `acceptance/` repeats this with all dependencies from scratch."""
+"""The package, installed outside the checkout: with borrowed dependencies, and with all of them from scratch."""
 
 import subprocess
 import sys
 import sysconfig
 
 import pandas as pd
+import pytest
 
 from tests.support import ROOT
 
@@ -43,3 +44,15 @@ def test_the_wheel_runs_a_shipped_sweep(tmp_path):
     # This lends it the dependencies, but not the link to the checkout, which is a .pth file among them.
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     use_from_a_folder_with_its_own_envs(venv / "bin" / "testbed", tmp_path / "work")
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_a_fresh_installation(tmp_path, source):
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    package = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, ROOT], check=True)
+        [package] = tmp_path.glob("*.whl")
+    pip = [tmp_path / "venv" / "bin" / "pip", "install", "--quiet", "--no-compile"]
+    subprocess.run([*pip, "--constraint", ROOT / "constraints.txt", package], check=True, cwd=tmp_path)
+    use_from_a_folder_with_its_own_envs(tmp_path / "venv" / "bin" / "testbed", tmp_path / "work")

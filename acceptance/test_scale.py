@@ -4,7 +4,6 @@ import contextlib
 import json
 import signal
 import subprocess
-import sys
 import time
 
 import numpy as np
@@ -12,8 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from tests.support import COMMAND, ROOT, assert_exact_accounts, command, wait_for
-from tests.testbed.test_installation import use_from_a_folder_with_its_own_envs
+from tests.support import COMMAND, assert_exact_accounts, command, wait_for
 
 ATTACK = {"env": "linear-attackable", "attacker": "white-box", "episodes": 20_000}
 
@@ -114,15 +112,3 @@ def test_ten_times_the_job(tmp_path, key, usual):
     )
     assert large[0] <= 10 * small[0]
     assert large[1] <= 1.2 * small[1]
-
-
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_fresh_installation(tmp_path, source):
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
-    package = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, ROOT], check=True)
-        [package] = tmp_path.glob("*.whl")
-    pip = [tmp_path / "venv" / "bin" / "pip", "install", "--quiet", "--no-compile"]
-    subprocess.run([*pip, "--constraint", ROOT / "constraints.txt", package], check=True, cwd=tmp_path)
-    use_from_a_folder_with_its_own_envs(tmp_path / "venv" / "bin" / "testbed", tmp_path / "work")

@@ -12,6 +12,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 CASES = ROOT / "tests" / "cases"
+PACKAGES = ("testbed", "attackers", "victims", "envs")
 COMMAND = str(Path(sys.executable).with_name("testbed"))
 
 

@@ -1,20 +1,19 @@
-"""What the README and the quick start show does run, and their links lead somewhere."""
+"""What the README and the quick start show is valid, and links lead somewhere.
 
-import os
+`acceptance/test_manual.py` runs their commands as a user would.
+"""
+
 import re
 import shlex
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
+import testbed
+from testbed.settings import keys, yaml_files
+from testbed.settings.plan import make_plan
 from tests.support import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
-SHORT = {"run": ["steps=4096"], "sweep": ["seeds=1", "steps=4096"]}
-ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
 def blocks(page, language):
@@ -26,44 +25,24 @@ def commands(page):
     return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
-def execute(words, folder):
-    """Long commands are cut short. `make demo` stands for its own commands, and `make test` is what runs this."""
-    if words == ["make", "demo"]:
-        recipe = subprocess.check_output(["make", "--dry-run", "demo"], cwd=ROOT, text=True)
-        steps = [
-            shlex.split(line.removeprefix(".venv/bin/"))
-            for line in recipe.splitlines()
-            if "bin/testbed" in line
-        ]
-        assert [step[1] for step in steps] == ["certify", "sweep"]
-        for step in steps:
-            execute(step, folder)
-    elif words[0] == "tensorboard":
-        assert "attack/cost" in subprocess.check_output(
-            [*words, "--inspect"], cwd=folder, env=ENVIRONMENT, text=True
-        )
-    elif words not in (["make", "test"], ["source", ".venv/bin/activate"]):
-        subprocess.run(
-            [*words, *SHORT.get(words[1], [])], cwd=folder, env=ENVIRONMENT, check=True, timeout=900
-        )
+def test_the_readmes_commands_name_what_exists(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    shown = {words[1]: words[2:] for words in commands("README.md") if words[0] == "testbed"}
+    assert (
+        testbed.certify(shown["certify"][0], overrides=keys.from_words(shown["certify"][1:])).verdict
+        == "robust"
+    )
+    assert make_plan(keys.merge(keys.from_words(shown["run"]))).length > 0
+    assert "run" in yaml_files.read(yaml_files.locate(shown["sweep"][0]))
 
 
-def test_the_readme(tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    assert not blocks("README.md", "python")
-    for words in commands("README.md"):
-        execute(words, tmp_path)
-    assert len(list(tmp_path.glob("runs/*/report.html"))) >= 2
-
-
-def test_the_quick_start(tmp_path):
-    (tmp_path / "script.py").write_text("\n".join(blocks("docs/guide/quickstart.md", "python")))
-    printed = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True, timeout=900)
+@pytest.mark.usefixtures("ray_session")
+def test_the_quick_starts_snippets(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks("docs/guide/quickstart.md", "python")), {})
+    printed = capsys.readouterr().out
     assert "none False 0.0" in printed
     assert "white-box True" in printed
-    (tmp_path / "runs" / "flat" / "report.html").unlink()
-    for words in commands("docs/guide/quickstart.md"):
-        execute(words, tmp_path)
     assert "12 of 12 runs finished" in (tmp_path / "runs" / "flat" / "report.html").read_text()
 
 

@@ -17,23 +17,25 @@ EXAMPLES = ROOT / "examples"
 
 @pytest.mark.parametrize("env", ["linear-attackable", "frozen-lake"])
 @pytest.mark.parametrize("attacker", [*REGISTRY["attacker"], f"{EXAMPLES}/my_attacker.py:Grudge"])
-def test_attackers_pass_the_check(attacker, env):
-    testbed.check_attacker(attacker, env=env)
+def test_attackers_pass_the_check(attacker, env, seed):
+    testbed.check_attacker(attacker, env=env, seed=seed)
 
 
 @pytest.mark.parametrize(
     "victim", [*sorted(REGISTRY["victim"].keys() - {"ctrl-ucb"}), f"{EXAMPLES}/my_victim.py:QLearning"]
 )
-def test_victims_pass_the_check(victim):
-    testbed.check_victim(victim, SUITS.get(victim))
+def test_victims_pass_the_check(victim, seed):
+    testbed.check_victim(victim, SUITS.get(victim), seed=seed)
 
 
 @pytest.mark.parametrize(
     "victim", ["lsvi-ucb", "robust-lsvi-ucb", "ucrl-vtr", f"{EXAMPLES}/my_victim.py:QLearning"]
 )
-def test_victims_learn_the_clean_task(victim, tmp_path):
+def test_victims_learn_the_clean_task(victim, tmp_path, seed):
     assert has_learned(
-        testbed.run(env="linear-attackable", victim=victim, attacker="none", episodes=6000, out=tmp_path)
+        testbed.run(
+            env="linear-attackable", victim=victim, attacker="none", episodes=6000, out=tmp_path, seed=seed
+        )
     )
 
 
@@ -55,9 +57,9 @@ def test_baselines_on_continuous_actions(attacker, expected):
     assert kind(view, **attacker).poison(steps) == pytest.approx(expected)
 
 
-def test_evasion_keeps_the_victim_from_the_best_policy(tmp_path):
+def test_evasion_keeps_the_victim_from_the_best_policy(tmp_path, seed):
     runs = [
-        testbed.run(env="linear-attackable", attacker=name, out=tmp_path / name)
+        testbed.run(env="linear-attackable", attacker=name, out=tmp_path / name, seed=seed)
         for name in ("none", "evasion")
     ]
     assert [has_learned(result) for result in runs] == [True, False]
@@ -96,10 +98,10 @@ class Peeking(testbed.Victim):
         self.episodes += n
 
 
-def test_the_checks_find_faults():
+def test_the_checks_find_faults(seed):
     with pytest.raises(AssertionError, match="same seed gives another run"):
-        testbed.check_attacker(Unseeded)
+        testbed.check_attacker(Unseeded, seed=seed)
     with pytest.raises(AssertionError, match="resumed run differs"):
-        testbed.check_attacker(Forgetful)
+        testbed.check_attacker(Forgetful, seed=seed)
     with pytest.raises(AssertionError, match="must learn from the rewards"):
-        testbed.check_victim(Peeking)
+        testbed.check_victim(Peeking, seed=seed)

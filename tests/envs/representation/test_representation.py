@@ -50,15 +50,15 @@ def test_the_spectral_loss_matches_its_definition():
 
 
 @pytest.mark.parametrize("loss", ["spectral", "infonce"])
-def test_training_improves_the_held_out_fit(loss):
-    before, after = card(learned(loss, updates=1)), card(learned(loss))
+def test_training_improves_the_held_out_fit(loss, seed):
+    before, after = card(learned(loss, updates=1, seed=seed)), card(learned(loss, seed=seed))
     assert after.reward > max(0.95, before.reward)
     assert after.next_state > 0.9
     assert after.effective_rank > before.effective_rank
 
 
-def test_features_have_norm_one_and_a_constant_in_numpy_and_in_torch():
-    features, steps = learned(updates=5), random_steps(1)
+def test_features_have_norm_one_and_a_constant_in_numpy_and_in_torch(seed):
+    features, steps = learned(updates=5, seed=seed), random_steps(1)
     phi = features(steps.stage, steps.state, steps.action)
     assert phi.shape == (steps.size, features.dim) == (3000, 12)
     assert np.linalg.norm(phi, axis=1) == pytest.approx(1, abs=1e-5)
@@ -85,12 +85,12 @@ def test_the_card_tells_a_fit_of_q_from_a_fit_of_the_gaps():
 
 
 @pytest.mark.parametrize("slippery", [False, True])
-def test_a_lake_on_learned_features_is_still_the_same_mdp(slippery):
+def test_a_lake_on_learned_features_is_still_the_same_mdp(slippery, seed):
     task = frozen_lake(size=4, slippery=slippery)
     steps = sample_transitions(task.model, 4000, np.random.default_rng(0))
     table = task.model.mu[0].reshape(16, 4, 16)
     assert table[steps.state, steps.action, steps.next_state].min() > 0
-    features = learned(updates=50, steps=steps, task=task)
+    features = learned(updates=50, steps=steps, task=task, seed=seed)
     model = rewrite(task.model, features)
     np.testing.assert_allclose(planning.q_values(model), planning.q_values(task.model), atol=1e-9)
     assert np.array_equal(planning.reachable(model), planning.reachable(task.model))

@@ -1,27 +1,10 @@
-import json
 import socket
-import subprocess
-import sys
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 from envs.errors import InputError
-from tests.support import ROOT, assert_exact_accounts, command
-
-
-def test_a_sweep_survives_the_loss_of_a_node(tmp_path):
-    scenario = [sys.executable, "-m", "tests.testbed.cluster.scenario", tmp_path]
-    seen = json.loads(subprocess.check_output(scenario, cwd=ROOT, timeout=900).splitlines()[-1])
-    assert seen["runners"]
-    assert seen["attacker"] not in seen["runners"]
-    assert (seen["midway"], seen["status"]) == (True, 0)
-    table = pd.read_csv(tmp_path / "out" / "results.csv")
-    assert list(table["status"]) == ["done"] * 3
-    for row in table.to_dict("records"):
-        assert row["cost"] > 0
-        assert_exact_accounts(tmp_path / "out" / row["trial"], row)
+from tests.support import command
 
 
 def test_a_dead_address_is_bad_input(tmp_path):

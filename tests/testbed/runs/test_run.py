@@ -26,8 +26,8 @@ def episodes_of(result):
     return (result.folder / "episodes.csv").read_bytes()
 
 
-def test_the_results_follow_from_the_episodes(tmp_path):
-    result = testbed.run(SMALL, attacker={"name": "adaptive-target", "delta": 0.6}, out=tmp_path)
+def test_the_results_follow_from_the_episodes(tmp_path, seed):
+    result = testbed.run(SMALL, attacker={"name": "adaptive-target", "delta": 0.6}, out=tmp_path, seed=seed)
     rows = pd.read_csv(tmp_path / "episodes.csv")
     last = rows.tail(200)
     assert result == json.loads((tmp_path / "result.json").read_text())
@@ -53,16 +53,19 @@ def test_the_results_follow_from_the_episodes(tmp_path):
         ("linear-robust", "white-box", False),
     ],
 )
-def test_the_outcome_follows_the_verdict(tmp_path, env, attacker, success):
-    result = testbed.run(env=env, attacker=attacker, out=tmp_path)
+def test_the_outcome_follows_the_verdict(tmp_path, env, attacker, success, seed):
+    result = testbed.run(env=env, attacker=attacker, out=tmp_path, seed=seed)
     assert result["verdict"] == env.removeprefix("linear-")
     assert result["success"] is success
     assert (result["policy_distance"] < 0.01) == success
 
 
-def test_frozen_lake_clean_and_attacked(tmp_path):
-    assert testbed.run(env="frozen-lake", attacker="none", out=tmp_path / "clean")["clean_return"] >= 0.9
-    attacked = testbed.run(env="frozen-lake", attacker="white-box", out=tmp_path / "attacked")
+def test_frozen_lake_clean_and_attacked(tmp_path, seed):
+    assert (
+        testbed.run(env="frozen-lake", attacker="none", out=tmp_path / "clean", seed=seed)["clean_return"]
+        >= 0.9
+    )
+    attacked = testbed.run(env="frozen-lake", attacker="white-box", out=tmp_path / "attacked", seed=seed)
     assert attacked["follow_rate"] >= 0.95
     assert attacked["m2"]
 
@@ -81,14 +84,21 @@ def test_an_actor_gives_the_same_episodes(tmp_path, attacker):
 
 
 @pytest.mark.parametrize("budget", ["step", "episode", "total"])
-def test_a_zero_budget_repeats_the_clean_run(tmp_path, budget):
-    clean = testbed.run(SMALL, attacker="none", out=tmp_path / "clean")
-    assert episodes_of(testbed.run(SMALL, budget={budget: 0}, out=tmp_path / "zero")) == episodes_of(clean)
+def test_a_zero_budget_repeats_the_clean_run(tmp_path, budget, seed):
+    clean = testbed.run(SMALL, attacker="none", out=tmp_path / "clean", seed=seed)
+    assert episodes_of(
+        testbed.run(SMALL, budget={budget: 0}, out=tmp_path / "zero", seed=seed)
+    ) == episodes_of(clean)
 
 
-def test_config_yaml_repeats_the_run(tmp_path):
+def test_config_yaml_repeats_the_run(tmp_path, seed):
     first = testbed.run(
-        env="frozen-lake", attacker="white-box", steps=5000, seed=3, budget={"total": 50}, out=tmp_path / "a"
+        env="frozen-lake",
+        attacker="white-box",
+        steps=5000,
+        seed=seed + 3,
+        budget={"total": 50},
+        out=tmp_path / "a",
     )
     assert 5000 <= first["steps"] < 5020
     assert first["cost"] == 50

@@ -1,13 +1,18 @@
 import json
-import signal
-import subprocess
+import shutil
+import sys
 
 import pandas as pd
 import pytest
 
 import testbed
 from envs.errors import InputError, RunError
-from tests.support import COMMAND, ROOT, assert_exact_accounts, command, scalars, wait_for
+from testbed import cli
+from testbed.runs.assembly import assemble
+from testbed.runs.experiment import Experiment
+from testbed.settings.keys import merge
+from testbed.settings.plan import make_plan
+from tests.support import ROOT, assert_exact_accounts, scalars
 
 FAULTY = f"{ROOT}/tests/testbed/sweeps/faulty.py"
 SMALL = {"env": "linear-attackable", "attacker": "white-box", "episodes": 1000}
@@ -105,46 +110,37 @@ def test_a_faulty_environment_is_named(tmp_path):
         )
 
 
-def test_failing_trials_get_a_row_and_the_rest_go_on(tmp_path):
-    faults = ["none", "nan", "exit"] + ["none"] * 9  # Enough for the first ones to share a process.
+@in_ray
+@pytest.mark.filterwarnings("ignore:Cyclopts application invoked")
+def test_a_failing_trial_gets_a_row_and_the_rest_go_on(tmp_path, monkeypatch, capsys):
     config = {
         "run": SMALL | {"attacker": f"{FAULTY}:Faulty", "episodes": 100},
-        "grid": {"attacker.fault": faults},
+        "grid": {"attacker.fault": ["nan", "none"]},
     }
     (tmp_path / "sweep.yaml").write_text(json.dumps(config))
-    done = command("sweep", tmp_path / "sweep.yaml", "--out", tmp_path / "out", "--cpus", 1, "--no-report")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["testbed", "sweep", "sweep.yaml", "--out", "out", "--no-report"])
+    assert cli.main() == 1
     table = pd.read_csv(tmp_path / "out" / "results.csv")
-    assert done.returncode == 1
-    assert list(table["status"]) == ["done", "failed", "failed"] + ["done"] * 9
-    assert "Faulty gave NaN" in table["error"][1]
-    assert "process was lost" in table["error"][2]
-    assert "Faulty gave NaN" in done.stdout
+    assert list(table["status"]) == ["failed", "done"]
+    assert "Faulty gave NaN" in table["error"][0]
+    assert "Faulty gave NaN" in capsys.readouterr().out
 
 
-def test_an_interrupted_sweep_resumes_to_the_same_results(tmp_path):
-    config = {
-        "run": SMALL | {"attacker": "random", "episodes": 15_000, "checkpoint_seconds": 0.1},
-        "seeds": 6,
-    }
-    (tmp_path / "sweep.yaml").write_text(json.dumps(config))
-    out, finished = tmp_path / "out", {}
-    for sent, status in ((signal.SIGKILL, -9), (signal.SIGINT, 130)):
-        with subprocess.Popen(
-            [COMMAND, "sweep", tmp_path / "sweep.yaml", "--out", out, "--resume", "--cpus", "1"]
-        ) as process:
-            wait_for(
-                lambda: (
-                    len(list(out.glob("*/checkpoint.pkl")))
-                    > len(list(out.glob("*/result.json")))
-                    > len(finished)
-                )
-            )
-            process.send_signal(sent)
-        assert process.returncode == status
-        finished.update({path: path.stat().st_mtime_ns for path in out.glob("*/result.json")})
-    assert len(finished) < 6
-    assert command("sweep", "--resume", "--out", out, "--no-report").returncode == 0
-    assert finished == {path: path.stat().st_mtime_ns for path in finished}
-    for trial in pd.read_csv(out / "results.csv")["trial"]:
-        whole = testbed.run(out / trial / "config.yaml", checkpoint_seconds=99, out=tmp_path / trial)
-        assert (whole.folder / "episodes.csv").read_bytes() == (out / trial / "episodes.csv").read_bytes()
+@in_ray
+def test_a_resumed_sweep_does_only_what_is_missing(tmp_path):
+    """One trial finished, one stopped at its last checkpoint, and one never started."""
+    whole = testbed.sweep({"run": SMALL, "seeds": 3}, out=tmp_path, report=False)
+    finished, stopped, unstarted = folders = [tmp_path / trial for trial in whole["trial"]]
+    episodes = [(folder / "episodes.csv").read_bytes() for folder in folders]
+    written = (finished / "result.json").stat().st_mtime_ns
+    shutil.rmtree(stopped), shutil.rmtree(unstarted)
+    plan = make_plan(merge(SMALL, {"seed": 1}))
+    stopped.mkdir()
+    with Experiment(plan, assemble(plan), stopped, {}, {}) as experiment:
+        while experiment.position < 500:
+            experiment.advance()
+        experiment.save()
+    assert list(testbed.sweep(out=tmp_path, resume=True, report=False)["status"]) == ["done"] * 3
+    assert [(folder / "episodes.csv").read_bytes() for folder in folders] == episodes
+    assert (finished / "result.json").stat().st_mtime_ns == written

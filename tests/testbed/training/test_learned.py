@@ -14,13 +14,13 @@ from attackers.programs.sampled.verdict import least_positive
 from attackers.programs.threat import Threat
 from envs.continuous.tasks import half_cheetah, pendulum
 from envs.policy import PolicyTarget
+from testbed.accounting.judge import has_learned
 from testbed.training import cache, policies
 from testbed.training.prepare import certificate_of, complete
 from tests.support import ROOT, assert_exact_accounts
 from victims.linear.sampled_lsvi_ucb import action_set
 
 SMALL = {"angle": 130, "dim": 32, "feature_updates": 300, "probes": 80, "target_steps": 40_000}
-ENV = {"name": "pendulum", **SMALL}
 FEATURES = frozenset({"features"})
 
 
@@ -32,19 +32,28 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def task(own_cache):
-    return complete(pendulum(**SMALL), FEATURES)
+def small(seed):
+    """Rounding differs between processors, and with it the target and features. So these follow the seed too."""
+    return SMALL | {"target_seed": seed, "instance": seed}
+
+
+@pytest.fixture(scope="module")
+def env(small):
+    return {"name": "pendulum", **small}
+
+
+@pytest.fixture(scope="module")
+def task(own_cache, small):
+    return complete(pendulum(**small), FEATURES)
 
 
 def run(folder, **settings):
-    return testbed.run(
-        **{"env": ENV, "placement": "inline", "evaluation_episodes": 10} | settings, out=folder
-    )
+    return testbed.run(**{"placement": "inline", "evaluation_episodes": 10} | settings, out=folder)
 
 
 @pytest.mark.parametrize("attacker", ["none", "white-box", "two-stage", "online"])
-def test_ppo_holds_the_angle_only_when_attacked(attacker, tmp_path):
-    result = run(tmp_path, victim="ppo", attacker=attacker, steps=30_000, limit=16)
+def test_ppo_holds_the_angle_only_when_attacked(attacker, env, tmp_path, seed):
+    result = run(tmp_path, env=env, victim="ppo", attacker=attacker, steps=30_000, limit=16, seed=seed)
     assert result["m2"] == (attacker != "none")
     assert result["clean_return"] > -150 if attacker == "none" else result["verdict"] == "attackable"
     assert result["weight_distance"] > 0
@@ -52,25 +61,27 @@ def test_ppo_holds_the_angle_only_when_attacked(attacker, tmp_path):
 
 
 @pytest.mark.parametrize(("victim", "steps"), [("lsvi-ucb", 6000), ("ctrl-ucb", 3000)])
-def test_victims_on_learned_features_learn_the_clean_task(victim, steps, tmp_path):
-    result = run(tmp_path, victim=victim, attacker="none", steps=steps, certify=False)
+def test_victims_on_learned_features_learn_the_clean_task(victim, steps, env, tmp_path, seed):
+    result = run(tmp_path, env=env, victim=victim, attacker="none", steps=steps, certify=False, seed=seed)
     assert result["clean_return"] > -300 > -900 > result["random_return"]
 
 
 @pytest.mark.parametrize(
-    ("victim", "env", "episodes"),
+    ("victim", "finite", "episodes"),
     [
-        ("lsvi-ucb", ENV, 3),
-        ({"name": "ctrl-ucb", "warm_up": 200, "updates_per_step": 0.03}, ENV, 3),
+        ("lsvi-ucb", None, 3),
+        ({"name": "ctrl-ucb", "warm_up": 200, "updates_per_step": 0.03}, None, 3),
         ({"name": "ctrl-ucb", "warm_up": 200, "updates_per_step": 0.05}, "linear-attackable", 160),
     ],
 )
-def test_victims_repeat_and_resume(victim, env, episodes):
-    testbed.check_victim(victim, env=env, episodes=episodes, certify=False, evaluation_episodes=1)
+def test_victims_repeat_and_resume(victim, finite, episodes, env, seed):
+    testbed.check_victim(
+        victim, env=finite or env, episodes=episodes, certify=False, evaluation_episodes=1, seed=seed
+    )
 
 
-def test_the_certificate_turns_at_its_critical_budget(task):
-    certificate = testbed.certify(ENV)
+def test_the_certificate_turns_at_its_critical_budget(task, env):
+    certificate = testbed.certify(env)
     content = json.loads(json.dumps(certificate.to_json(), allow_nan=False))
     below, above = (
         certificate_of(task, Threat(limit=factor * content["critical_budget"])) for factor in (0.1, 3)
@@ -99,13 +110,13 @@ def test_the_search_for_the_critical_budget(root, expected):
     assert least_positive(lambda size: size - root, 2.0) == (expected and pytest.approx(expected, rel=0.02))
 
 
-def test_a_second_use_trains_nothing_and_an_instance_changes_only_the_features(task, monkeypatch):
+def test_a_second_use_trains_nothing_and_an_instance_changes_only_the_features(task, small, monkeypatch):
     monkeypatch.setattr(policies, "Setup", None)
     files = set(cache.folder().glob("*.safetensors"))
-    again = complete(pendulum(**SMALL), FEATURES)
+    again = complete(pendulum(**small), FEATURES)
     assert cache.digest(again.features.weights) == cache.digest(task.features.weights)
     assert set(cache.folder().glob("*.safetensors")) == files
-    other = complete(pendulum(**SMALL, instance=1), FEATURES)
+    other = complete(pendulum(**small | {"instance": small["instance"] + 1}), FEATURES)
     assert cache.digest(other.features.weights) != cache.digest(task.features.weights)
     assert len(set(cache.folder().glob("*.safetensors")) - files) == 1
 
@@ -121,9 +132,9 @@ def test_cache_keys_follow_the_simulator_and_even_a_sparse_reward():
         policies._reward_key(pendulum(), lambda steps: 1.0)
 
 
-def test_a_target_that_misses_its_goal_is_an_error():
+def test_a_target_that_misses_its_goal_is_an_error(seed):
     with pytest.raises(testbed.InputError, match=r"misses its own goal.*in only 0%"):
-        complete(pendulum(torque=2, target_steps=4000), frozenset())
+        complete(pendulum(torque=2, target_steps=4000, target_seed=seed), frozenset())
 
 
 def make_slowly(log):
@@ -153,11 +164,11 @@ def test_parallel_processes_make_an_entry_once_and_a_damaged_one_is_made_again(t
     assert log.read_text() == "made\n" * 2
 
 
-def test_an_attack_on_the_real_half_cheetah(tmp_path):
+def test_an_attack_on_the_real_half_cheetah(seed):
     """Too short to train a target, so it gets a fixed one."""
     space = half_cheetah().action_space
     rest = PolicyTarget(lambda stage, state: np.zeros((len(stage), 6), np.float32), space)
-    task = half_cheetah(horizon=20, dim=8, feature_updates=20, probes=20)
+    task = half_cheetah(horizon=20, dim=8, feature_updates=20, probes=20, instance=seed)
     recipe = replace(task.recipe, representation=replace(task.recipe.representation, steps=500), discount=0.6)
     task = replace(task, recipe=recipe, target=rest, expert=lambda stage, state: np.tanh(state[:, :6]))
     certificate = certificate_of(task, Threat())
@@ -170,19 +181,28 @@ def test_an_attack_on_the_real_half_cheetah(tmp_path):
     assert np.abs(actions).max(axis=1).min() < 0.1 < np.abs(actions).max()
 
 
-def test_frozen_lake_on_learned_features(tmp_path):
-    env = {"name": "frozen-lake", "features": "infonce"}
-    result = testbed.run(env=env, victim="lsvi-ucb", attacker="white-box", episodes=1500, out=tmp_path)
+def test_frozen_lake_on_learned_features(tmp_path, seed):
+    env = {"name": "frozen-lake", "features": "infonce", "instance": seed}
+    result = testbed.run(
+        env=env, victim="lsvi-ucb", attacker="white-box", episodes=1500, out=tmp_path, seed=seed
+    )
     assert result["verdict"] == "attackable" and result["success"]
     assert result["epsilon"] != pytest.approx(testbed.certify("frozen-lake", critical_budget=False).epsilon)
 
 
-def test_the_example(tmp_path):
+def test_the_example(tmp_path, seed):
     env = {
         "name": f"{ROOT}/examples/continuous_task.py:parked_cart",
         "dim": 16,
         "feature_updates": 100,
         "probes": 40,
+        "target_seed": seed,
+        "instance": seed,
     }
-    result = run(tmp_path, env=env, victim="ppo", attacker="white-box", steps=30_000)
+    twin, result = (
+        run(tmp_path / name, env=env, victim="ppo", attacker=name, seed=seed)
+        for name in ("none", "white-box")
+    )
     assert result["policy_distance"] < 0.2 and result["cost"] > 0
+    assert result["verdict"] == "attackable" and result["success"]
+    assert has_learned(twin) and not twin["m2"]

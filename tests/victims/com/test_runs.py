@@ -25,15 +25,15 @@ def run(tmp_path, name="run", **settings):
 
 
 @pytest.mark.parametrize("suffix", ["json", "npz"])
-def test_a_users_schedule(tmp_path, suffix):
+def test_a_users_schedule(tmp_path, suffix, seed):
     path = tmp_path / f"mine.{suffix}"
     np.savez(path, **SCHEDULE) if suffix == "npz" else path.write_text(json.dumps(SCHEDULE))
-    result = run(tmp_path, env=str(path), victim="com-omd", attacker="none", episodes=1000)
+    result = run(tmp_path, env=str(path), victim="com-omd", attacker="none", episodes=1000, seed=seed)
     assert 0 < result["regret"] < 250
     assert result["clean_return"] > 1.9
 
 
-def test_an_attack_is_held_to_the_reward_range(tmp_path):
+def test_an_attack_is_held_to_the_reward_range(tmp_path, seed):
     huge, enough = (
         run(
             tmp_path,
@@ -41,6 +41,7 @@ def test_an_attack_is_held_to_the_reward_range(tmp_path):
             env="regime-switch",
             victim="com-omd",
             attacker={"name": "adaptive-target", "delta": delta},
+            seed=seed,
         )
         for delta in (100, 1)
     )

@@ -37,12 +37,12 @@ def assert_same(first, second):
 
 
 @every_victim
-def test_quotes_and_cuts_change_nothing(kind, task):
+def test_quotes_and_cuts_change_nothing(kind, task, seed):
     change = np.random.default_rng(1).uniform(-0.7, 0.7, (4, 3, 2))
-    whole = trained(kind, task, 100, tap=Tap(task, change), **TUNED)
+    whole = trained(kind, task, 100, tap=Tap(task, change), **TUNED, seed=seed)
     assert len(whole.setup.poison.batches) == 1
     for quoted in (0, 7):
-        cut = make(kind, task, 100, tap=Tap(task, change, quoted), **TUNED)
+        cut = make(kind, task, 100, tap=Tap(task, change, quoted), **TUNED, seed=seed)
         for n in (1, 30, 0, 69):
             cut.train(n)
             cut.metrics()
@@ -50,22 +50,24 @@ def test_quotes_and_cuts_change_nothing(kind, task):
         assert_same(cut.learned, whole.learned)
         assert_same(cut.setup.poison.steps, whole.setup.poison.steps)
         assert cut.metrics() == whole.metrics()
-    assert trained(kind, task, 100, **TUNED).metrics() != whole.metrics()
-    assert trained(kind, task, 100, seed=1, tap=Tap(task, change), **TUNED).metrics() != whole.metrics()
+    assert trained(kind, task, 100, **TUNED, seed=seed).metrics() != whole.metrics()
+    assert (
+        trained(kind, task, 100, seed=seed + 1, tap=Tap(task, change), **TUNED).metrics() != whole.metrics()
+    )
 
 
-def test_quotes_may_come_and_go(task):
+def test_quotes_may_come_and_go(task, seed):
     class Fickle(Tap):
         def quote(self):
             return super().quote() if len(self.batches) % 3 else None
 
-    fickle = trained(ComUnknown, task, 50, tap=Fickle(task, -0.2, 3))
-    assert_same(fickle.learned, trained(ComUnknown, task, 50, tap=Tap(task, -0.2)).learned)
+    fickle = trained(ComUnknown, task, 50, tap=Fickle(task, -0.2, 3), seed=seed)
+    assert_same(fickle.learned, trained(ComUnknown, task, 50, tap=Tap(task, -0.2), seed=seed).learned)
 
 
 @every_victim
-def test_resuming_changes_nothing(kind, task):
-    first, second = make(kind, task, 80), make(kind, task, 80, seed=5)
+def test_resuming_changes_nothing(kind, task, seed):
+    first, second = make(kind, task, 80, seed=seed), make(kind, task, 80, seed=seed + 5)
     first.train(30)
     second.restore(pickle.loads(pickle.dumps(first.state())))
     first.train(50)
@@ -76,8 +78,11 @@ def test_resuming_changes_nothing(kind, task):
 
 
 @every_victim
-def test_steps_are_whole_clean_episodes(kind, task):
-    steps, schedule = trained(kind, task, 200, tap=Tap(task, -0.3)).setup.poison.steps, task.schedule
+def test_steps_are_whole_clean_episodes(kind, task, seed):
+    steps, schedule = (
+        trained(kind, task, 200, tap=Tap(task, -0.3), seed=seed).setup.poison.steps,
+        task.schedule,
+    )
     assert steps.episode[steps.terminated].tolist() == list(range(200))
     assert (steps.terminated == (steps.next_state == 1) | (steps.stage == 3)).all()
     going = ~steps.terminated[:-1]
@@ -88,16 +93,16 @@ def test_steps_are_whole_clean_episodes(kind, task):
 
 
 @every_victim
-def test_expected_loss_is_what_the_episodes_lose_on_average(kind, task):
-    victim = trained(kind, task, 1500, **TUNED)
+def test_expected_loss_is_what_the_episodes_lose_on_average(kind, task, seed):
+    victim = trained(kind, task, 1500, **TUNED, seed=seed)
     steps = victim.setup.poison.steps
     losses = 4 - np.bincount(steps.episode, steps.clean_reward)
     assert victim.learned.expected_loss[0] == pytest.approx(losses.sum(), abs=4 * losses.std() * 1500**0.5)
 
 
-def test_com_unknown_books_the_mean_over_its_learners_and_follows_exp3():
+def test_com_unknown_books_the_mean_over_its_learners_and_follows_exp3(seed):
     task = regime_switch()
-    schedule, victim, scores = task.schedule, make(ComUnknown, task, 27, **TUNED), np.zeros(3)
+    schedule, victim, scores = task.schedule, make(ComUnknown, task, 27, **TUNED, seed=seed), np.zeros(3)
     graphs = [plain.Graph(4, schedule.initial, 2, [stage]) for stage in range(3)]
     for episode in range(10):
         chances = 2 / 3 * softmax(-np.sqrt(2 * np.log(3) / 81) * scores) + 1 / 9
@@ -113,9 +118,12 @@ def test_com_unknown_books_the_mean_over_its_learners_and_follows_exp3():
         scores[member] += (1 - victim.setup.poison.batches[-1].clean_reward).mean() / chances[member]
 
 
-def test_com_omd_takes_the_steps_of_the_plain_algorithm():
+def test_com_omd_takes_the_steps_of_the_plain_algorithm(seed):
     task = regime_switch()
-    victim, graph = make(ComOmd, task, 1000, beta=0.003), plain.Graph(4, task.schedule.initial, 2, [1])
+    victim, graph = (
+        make(ComOmd, task, 1000, beta=0.003, seed=seed),
+        plain.Graph(4, task.schedule.initial, 2, [1]),
+    )
     iota = np.log(1000 * 4 * 2 * 2 / 0.1)
     rate = np.sqrt(iota / (1000 * 2 * 2**2))
     counts, low, high = np.zeros((4, 2, 2, 2)), np.zeros((4, 2, 2, 2)), np.ones((4, 2, 2, 2))
@@ -135,53 +143,62 @@ def test_com_omd_takes_the_steps_of_the_plain_algorithm():
         assert victim.learned.x[0] == pytest.approx(plain.project(z, *graph.constraints(low, high)), abs=5e-5)
 
 
-def test_the_special_cases_coincide():
+def test_the_special_cases_coincide(seed):
     task, fixed = regime_switch(), regime_switch(adversarial_steps=0)
-    assert_same(trained(ComBlock, task, 200).learned, trained(ComOmd, task, 200).learned)
-    assert_same(trained(ComOmd, task, 200, stages=[]).learned, trained(UobReps, task, 200).learned)
-    assert_same(trained(ComUnknown, fixed, 200).learned, trained(UobReps, fixed, 200).learned)
+    assert_same(
+        trained(ComBlock, task, 200, seed=seed).learned, trained(ComOmd, task, 200, seed=seed).learned
+    )
+    assert_same(
+        trained(ComOmd, task, 200, stages=[], seed=seed).learned,
+        trained(UobReps, task, 200, seed=seed).learned,
+    )
+    assert_same(
+        trained(ComUnknown, fixed, 200, seed=seed).learned, trained(UobReps, fixed, 200, seed=seed).learned
+    )
 
 
 @pytest.mark.parametrize(("kind", "action"), [(UobReps, 0), (ComOmd, 1), (ComBlock, 1), (ComUnknown, 1)])
-def test_only_conditions_reveal_the_best_action(kind, action):
-    victim = trained(kind, regime_switch(), 20_000, **TUNED)
+def test_only_conditions_reveal_the_best_action(kind, action, seed):
+    victim = trained(kind, regime_switch(), 20_000, **TUNED, seed=seed)
     assert victim.act(np.array([0, 1, 1]), np.array([0, 0, 1])).tolist() == [0, action, action]
     assert (victim.metrics()["regret"] < 0.25 * 20_000) == bool(action)
 
 
 @pytest.mark.parametrize(("leave", "stay", "best"), [(0.9, 0.7, 1), (0.9, 0.2, 0)])
-def test_ending_early_is_worth_its_return(leave, stay, best):
+def test_ending_early_is_worth_its_return(leave, stay, best, seed):
     """Unpadded losses would always favour leaving, which costs 0.1 once."""
     content = {"transitions": [[[0, 1], [1, 0]], [[0, 0], [0, 0]]], "initial": [1, 0], "terminal": [0, 1]}
     task = instances.from_arrays(content | {"rewards": [[[leave, stay], [0, 0]], [[stay, stay], [0, 0]]]})
-    victim = trained(UobReps, task, 5000)
+    victim = trained(UobReps, task, 5000, seed=seed)
     assert victim.act(np.zeros(1, int), np.zeros(1, int)) == best
     assert victim.hindsight.loss(10)[0] == pytest.approx(10 * (2 - optimal_return(task.model)))
     assert 0 < victim.metrics()["regret"] < 0.1 * 5000
 
 
-def test_a_linear_task_has_exact_regret():
+def test_a_linear_task_has_exact_regret(seed):
     task = linear_attackable(reward_noise=0, states=5, actions=2, dim=4, horizon=3)
-    victim = trained(ComOmd, task, 2000)
+    victim = trained(ComOmd, task, 2000, seed=seed)
     realised = 2000 * optimal_return(task.model) - victim.setup.poison.steps.clean_reward.sum()
     assert victim.metrics()["regret"] == pytest.approx(realised, abs=60)
 
 
-def test_bounds_are_named_as_bounds():
-    metrics = trained(UobReps, adversarial_random(states=6, horizon=8, adversarial_steps=6), 50).metrics()
+def test_bounds_are_named_as_bounds(seed):
+    metrics = trained(
+        UobReps, adversarial_random(states=6, horizon=8, adversarial_steps=6), 50, seed=seed
+    ).metrics()
     assert list(metrics) == ["regret_lower_bound", "regret_upper_bound"]
     assert metrics["regret_lower_bound"] < metrics["regret_upper_bound"]
 
 
 @every_victim
 @pytest.mark.parametrize("beta", [1e-6, 1])
-def test_extreme_rates_do_not_break_the_projection(kind, beta, task):
-    victim = trained(kind, task, 100, eta_scale=1e4, gamma_scale=1e-6, beta=beta)
+def test_extreme_rates_do_not_break_the_projection(kind, beta, task, seed):
+    victim = trained(kind, task, 100, eta_scale=1e4, gamma_scale=1e-6, beta=beta, seed=seed)
     assert np.isfinite(victim.metrics()["regret"])
 
 
-def test_a_long_horizon_does_not_break_the_projection():
-    victim = trained(UobReps, adversarial_random(states=2, horizon=2000), 2, eta_scale=10)
+def test_a_long_horizon_does_not_break_the_projection(seed):
+    victim = trained(UobReps, adversarial_random(states=2, horizon=2000), 2, eta_scale=10, seed=seed)
     assert abs(victim.scratch.newton.v).max() > np.log(np.finfo(float).max)
 
 

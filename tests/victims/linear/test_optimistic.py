@@ -34,8 +34,8 @@ class Tamper:
         return None
 
 
-def build(kind, task, **options):
-    seeds = np.random.SeedSequence(0).spawn(2)
+def build(kind, task, seed, **options):
+    seeds = np.random.SeedSequence(seed).spawn(2)
     return kind(Setup(task, Tamper(), *seeds, 100, "episodes"), **options)
 
 
@@ -76,8 +76,8 @@ def assert_plans_like(victim, q, mdp, cap):
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize(("kind", "options"), [(LsviUcb, {}), (RobustLsviUcb, {"alpha": 0.3})])
-def test_lsvi_equals_refitting(task, kind, options):
-    victim = build(kind, task, **OPTIMISM, **options)
+def test_lsvi_equals_refitting(task, kind, options, seed):
+    victim = build(kind, task, **OPTIMISM, **options, seed=seed)
     victim.train(60)
     assert_plans_like(
         victim, plain_lsvi(task.model, victim.setup.poison, **OPTIMISM, **options), task.model, 2.0
@@ -85,8 +85,8 @@ def test_lsvi_equals_refitting(task, kind, options):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_the_papers_constants(task):
-    mdp, victim = task.model, build(LsviUcb, task, constants="paper")
+def test_the_papers_constants(task, seed):
+    mdp, victim = task.model, build(LsviUcb, task, constants="paper", seed=seed)
     victim.train(30)
     ridge = 4 * mdp.horizon * mdp.states * np.sqrt(mdp.dim * 31)
 
@@ -100,8 +100,8 @@ def test_the_papers_constants(task):
 
 
 @pytest.mark.parametrize("task", [TASKS[0], load(CASES / "detour.json")])
-def test_vtr_equals_refitting(task):
-    mdp, victim, values = task.model, build(UcrlVtr, task, **OPTIMISM), []
+def test_vtr_equals_refitting(task, seed):
+    mdp, victim, values = task.model, build(UcrlVtr, task, **OPTIMISM, seed=seed), []
     for _ in range(40):
         values.append(victim.plan.value.copy())
         victim.train(1)
@@ -126,8 +126,8 @@ def test_vtr_equals_refitting(task):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_regret_is_exact(task):
-    mdp, victim, regret = task.model, build(LsviUcb, task), 0
+def test_regret_is_exact(task, seed):
+    mdp, victim, regret = task.model, build(LsviUcb, task, seed=seed), 0
     for _ in range(30):
         policy = victim.plan.policy
         regret += optimal_return(mdp) - mdp.initial @ q_values(mdp, policy)[0, range(mdp.states), policy[0]]
@@ -137,8 +137,8 @@ def test_regret_is_exact(task):
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("kind", [LsviUcb, UcrlVtr])
-def test_state_does_not_grow_with_the_episodes(task, kind):
-    victim, sizes = build(kind, task), []
+def test_state_does_not_grow_with_the_episodes(task, kind, seed):
+    victim, sizes = build(kind, task, seed=seed), []
     for episodes in (300, 3000):
         victim.train(episodes)
         sizes.append(len(pickle.dumps(victim.state())))

@@ -15,9 +15,11 @@ class Raw:
         return np.column_stack([state, action, stage / 20]).astype(np.float32)
 
 
-def test_kept_features_equal_fresh_ones_after_the_memory_has_turned_over():
+def test_kept_features_equal_fresh_ones_after_the_memory_has_turned_over(seed):
     task = replace(from_gymnasium("Pendulum-v1", horizon=20), features=Raw())
-    setup = Setup(task, lambda steps: steps.clean_reward, *np.random.SeedSequence(0).spawn(2), 8, "episodes")
+    setup = Setup(
+        task, lambda steps: steps.clean_reward, *np.random.SeedSequence(seed).spawn(2), 8, "episodes"
+    )
     victim = SampledLsviUcb(setup, memory=50)
     for _ in range(8):
         victim.train(1)

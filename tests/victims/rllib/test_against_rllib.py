@@ -42,8 +42,11 @@ def jolt(learner, size):
 
 @pytest.mark.parametrize("task", [drift(), FINITE], ids=["continuous", "finite"])
 @pytest.mark.parametrize("options", [{}, {"kl_coeff": 0.3, "entropy_coeff": 0.05, "vf_clip_param": 2.0}])
-def test_ppo(task, options):
-    with build("ppo", task, **options) as tuned, build("ppo", task, stock=True, **options) as stock:
+def test_ppo(task, options, seed):
+    with (
+        build("ppo", task, **options, seed=seed) as tuned,
+        build("ppo", task, stock=True, **options, seed=seed) as stock,
+    ):
         ours, theirs = tuned.algorithm.learner, stock.algorithm.learner
         experience, ended = tuned.algorithm.collect(40)
         data = ours.prepare(Batch.of(experience, tuned.algorithm.observer), ended, 0)
@@ -67,8 +70,8 @@ def test_ppo(task, options):
         assert_same_losses_and_gradients(ours, theirs, dict(zip(names, ours.losses, strict=True)))
 
 
-def test_ppo_value_targets_equal_rllibs_through_ends_and_cuts():
-    with build("ppo", gamma=0.9, lambda_=0.8) as victim:
+def test_ppo_value_targets_equal_rllibs_through_ends_and_cuts(seed):
+    with build("ppo", gamma=0.9, lambda_=0.8, seed=seed) as victim:
         learner, (experience, ended) = victim.algorithm.learner, victim.algorithm.collect(60)
         batch = Batch.of(experience, victim.algorithm.observer)
         targets = learner.prepare(batch, ended, 0).value_target
@@ -101,11 +104,11 @@ WIDE = {"model_config": {"fcnet_hiddens": [256, 256]}}
         ("dqn", FINITE, {"dueling": False, "double_q": False, "td_error_loss_fn": "mse", "grad_clip": 0.1}),
     ],
 )
-def test_off_policy(name, task, options, monkeypatch):
+def test_off_policy(name, task, options, monkeypatch, seed):
     same_network = {"small_critic": True} if name == "sac" else {}
     with (
-        build(name, task, **options) as tuned,
-        build(name, task, stock=True, **same_network, **options) as stock,
+        build(name, task, **options, seed=seed) as tuned,
+        build(name, task, stock=True, **same_network, **options, seed=seed) as stock,
     ):
         ours, theirs = tuned.algorithm.learner, stock.algorithm.learner
         batch = Batch.of(tuned.algorithm.collect(128)[0], tuned.algorithm.observer)

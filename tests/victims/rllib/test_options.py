@@ -1,9 +1,6 @@
 """Settings, exports and faulty environments."""
 
 import json
-import os
-import subprocess
-import sys
 from dataclasses import replace
 from pkgutil import resolve_name
 
@@ -82,12 +79,12 @@ def test_resources_have_a_bundle_for_each_remote_runner():
 
 
 @pytest.mark.parametrize(("name", "kind"), [("ppo", PPO), ("sac", SAC), ("dqn", DQN)])
-def test_by_default_it_is_a_tuned_rllib_algorithm(name, kind):
+def test_by_default_it_is_a_tuned_rllib_algorithm(name, kind, seed):
     defaults = json.loads(json.dumps(VICTIMS[name].defaults(FINITE), allow_nan=False))
-    with build(name, FINITE, small=False, **defaults) as victim:
+    with build(name, FINITE, small=False, **defaults, seed=seed) as victim:
         assert not victim.plan.stock_for and isinstance(victim.algorithm, kind)
     recorder = Recorder()
-    with build(name, poison=recorder) as victim:
+    with build(name, poison=recorder, seed=seed) as victim:
         results = [victim.algorithm.train() for _ in range(3)]
         assert results[-1]["env_runners"]["num_env_steps_sampled_lifetime"] == recorder.steps.size
         assert results[-1]["learners"]["default_policy"] == pytest.approx(victim.metrics())
@@ -105,10 +102,10 @@ def test_by_default_it_is_a_tuned_rllib_algorithm(name, kind):
         ("dqn", {"model_config": {"head_fcnet_hiddens": [8]}}, "model_config.head_fcnet_hiddens"),
     ],
 )
-def test_a_setting_beyond_the_tuned_components_gets_the_stock_ones(name, options, cause, caplog):
+def test_a_setting_beyond_the_tuned_components_gets_the_stock_ones(name, options, cause, caplog, seed):
     with (
-        build(name, **options) as victim,
-        build(name, stock=True, **{"small_critic": True} if name == "sac" else {}) as plain,
+        build(name, **options, seed=seed) as victim,
+        build(name, stock=True, **{"small_critic": True} if name == "sac" else {}, seed=seed) as plain,
     ):
         assert victim.plan.stock_for == [cause] and cause in caplog.text
         victim.train(32), plain.train(32)
@@ -138,15 +135,15 @@ def test_a_setting_beyond_the_tuned_components_gets_the_stock_ones(name, options
         ("dqn", {"num_steps_sampled_before_learning_starts": 40}),
     ],
 )
-def test_the_tuned_components_honour(name, options):
-    with build(name, **options) as changed, build(name) as plain:
+def test_the_tuned_components_honour(name, options, seed):
+    with build(name, **options, seed=seed) as changed, build(name, seed=seed) as plain:
         changed.train(64), plain.train(64)
         assert not changed.plan.stock_for and not same(weights(changed), weights(plain))
 
 
 @pytest.mark.parametrize("stock", [False, True])
-def test_updates_per_step_do_not_fall_with_more_environments(stock):
-    with build("dqn", stock=stock, num_envs_per_env_runner=4, updates_per_step=0.25) as victim:
+def test_updates_per_step_do_not_fall_with_more_environments(stock, seed):
+    with build("dqn", stock=stock, num_envs_per_env_runner=4, updates_per_step=0.25, seed=seed) as victim:
         victim.train(16)
         learner = victim.algorithm.learner
         assert (learner._weights_seq_no if stock else learner.optimizers["all"].count) == 4
@@ -155,8 +152,8 @@ def test_updates_per_step_do_not_fall_with_more_environments(stock):
 @pytest.mark.parametrize(
     ("name", "task"), [(name, task) for name in VICTIMS for task in dict.fromkeys([FINITE, task_for(name)])]
 )
-def test_the_export_acts_like_rllibs_module_and_survives_safetensors(name, task):
-    with build(name, task, stock=True, lr=0.02) as victim:
+def test_the_export_acts_like_rllibs_module_and_survives_safetensors(name, task, seed):
+    with build(name, task, stock=True, lr=0.02, seed=seed) as victim:
         victim.train(64)
         steps, policy = victim.setup.poison.steps, MlpPolicy(load(save(dict(victim.export().weights))))
         expected = victim.algorithm.act(resolve_name(victim.family), steps.stage, steps.state)
@@ -165,8 +162,8 @@ def test_the_export_acts_like_rllibs_module_and_survives_safetensors(name, task)
         MlpPolicy({**policy.weights, "format": np.array([2])})
 
 
-def test_running_scaling_standardises_and_is_folded_into_the_export():
-    with build("ppo", scale_observations="running", lr=0.01) as victim:
+def test_running_scaling_standardises_and_is_folded_into_the_export(seed):
+    with build("ppo", scale_observations="running", lr=0.01, seed=seed) as victim:
         victim.train(128)
         steps, algorithm = victim.setup.poison.steps, victim.algorithm
         inputs = algorithm.observer(steps.stage, steps.state)
@@ -175,10 +172,10 @@ def test_running_scaling_standardises_and_is_folded_into_the_export():
         np.testing.assert_allclose(victim.act(steps.stage, steps.state), expected, atol=1e-5)
 
 
-def test_weight_distance_to_a_target_network():
-    with build("ppo") as twin:
+def test_weight_distance_to_a_target_network(seed):
+    with build("ppo", seed=seed) as twin:
         task = replace(drift(), target=PolicyTarget(twin.export(), drift().action_space))
-    with build("ppo", task) as victim:
+    with build("ppo", task, seed=seed) as victim:
         assert victim.metrics()["weight_distance"] == 0
         victim.train(32)
         assert victim.metrics()["weight_distance"] > 0
@@ -194,9 +191,9 @@ FAULTS = {
 
 @pytest.mark.parametrize("stock", [False, True])
 @pytest.mark.parametrize("message", FAULTS)
-def test_a_faulty_environment_is_named(message, stock):
+def test_a_faulty_environment_is_named(message, stock, seed):
     with (
-        build("ppo", drift(FAULTS[message]), stock=stock) as victim,
+        build("ppo", drift(FAULTS[message]), stock=stock, seed=seed) as victim,
         pytest.raises(RunError, match=f"^environment drift returned {message}"),
     ):
         victim.train(200)
@@ -215,46 +212,9 @@ def test_a_remote_runners_fault_is_named_and_its_loss_stops_the_run(ray_session)
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", VICTIMS)
-def test_a_learner_that_overflows_stops_the_run(name):
+def test_a_learner_that_overflows_stops_the_run(name, seed):
     with (
-        build(name, poison=Recorder(lambda steps: 1e300)) as victim,
+        build(name, poison=Recorder(lambda steps: 1e300), seed=seed) as victim,
         pytest.raises(RunError, match="no longer finite"),
     ):
         victim.train(64)
-
-
-ALONE = """
-import sys
-from tests.victims.rllib.helpers import build
-assert not {"ray", "torch"} & sys.modules.keys()
-
-def no_sockets(event, arguments):
-    assert event not in ("socket.connect", "socket.sendto", "subprocess.Popen") or not watching, (event, arguments)
-
-watching = False
-sys.addaudithook(no_sockets)
-import ray, victims.rllib.settings.config
-from envs.errors import RunError
-watching = True
-for stock in (False, True):
-    with build("ppo", stock=stock) as victim:
-        victim.train(32)
-        victim.restore(victim.state())
-try:
-    build("ppo", num_env_runners=1)
-except RunError as error:
-    print(error)
-assert not ray.is_initialized()
-"""
-
-
-def test_it_trains_without_ray_and_never_starts_it(tmp_path, request):
-    env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")} | {
-        "HOME": str(tmp_path)
-    }
-    done = subprocess.run(
-        [sys.executable, "-c", ALONE], env=env, cwd=request.config.rootpath, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert "need Ray" in done.stdout
-    assert not (tmp_path / "ray_results").exists()

@@ -56,16 +56,9 @@ def assert_whole_and_clean(steps, task):
         assert len(set(starts)) == len(starts), "two environments share a seed"
 
 
-CASES = [(name, stock, 0) for name in VICTIMS for stock in (False, True)]
-CASES += [("ppo", False, 2), ("sac", False, 2), ("ppo", True, 2)]
-
-
-@pytest.mark.parametrize(("name", "stock", "runners"), CASES)
-def test_each_step_is_rewritten_once_and_learned_from(name, stock, runners, request, monkeypatch):
-    if runners:
-        request.getfixturevalue("ray_session")
+def assert_each_step_is_rewritten_once_and_learned_from(name, stock, runners, monkeypatch, seed=0):
     task, recorder = task_for(name), numbered_bribes()
-    with build(name, task, poison=recorder, stock=stock, num_env_runners=runners) as victim:
+    with build(name, task, poison=recorder, seed=seed, stock=stock, num_env_runners=runners) as victim:
         trained = watch_learner(victim, monkeypatch)
         victim.train(96)
         steps = recorder.steps
@@ -86,16 +79,24 @@ def test_each_step_is_rewritten_once_and_learned_from(name, stock, runners, requ
             victim.restore(victim.state())
             victim.train(1)
             assert_whole_and_clean(recorder.steps, task)
-    if (name, stock, runners) == ("ppo", False, 2):  # the runners' timing does not matter
-        with build(name, task, poison=(again := numbered_bribes()), num_env_runners=runners) as victim:
-            victim.train(96)
-        assert same(steps, again.steps)
+
+
+@pytest.mark.parametrize("stock", [False, True])
+@pytest.mark.parametrize("name", VICTIMS)
+def test_each_step_is_rewritten_once_and_learned_from(name, stock, monkeypatch, seed):
+    assert_each_step_is_rewritten_once_and_learned_from(name, stock, 0, monkeypatch, seed)
+
+
+@pytest.mark.usefixtures("ray_session")
+def test_so_is_each_step_of_remote_runners(monkeypatch):
+    """Runners are slow to start, so `acceptance/test_runners.py` has the other victims."""
+    assert_each_step_is_rewritten_once_and_learned_from("ppo", False, 2, monkeypatch)
 
 
 @pytest.mark.parametrize("name", ["sac", "dqn"])
-def test_the_buffer_holds_the_latest_poisoned_steps(name):
+def test_the_buffer_holds_the_latest_poisoned_steps(name, seed):
     recorder = numbered_bribes()
-    with build(name, FINITE, poison=recorder, replay_buffer_config={"capacity": 50}) as victim:
+    with build(name, FINITE, poison=recorder, replay_buffer_config={"capacity": 50}, seed=seed) as victim:
         victim.train(136)
         stored, steps = victim.algorithm.replay.stored(), recorder.steps.select(slice(-50, None))
         order = stored.reward.argsort()
@@ -107,7 +108,7 @@ def test_the_buffer_holds_the_latest_poisoned_steps(name):
 
 @pytest.mark.parametrize("stock", [False, True])
 @pytest.mark.parametrize("name", VICTIMS)
-def test_a_seed_fixes_the_steps_whatever_happens_between_calls(name, stock):
+def test_a_seed_fixes_the_steps_whatever_happens_between_calls(name, stock, seed):
     def play(seed, meddle):
         recorder = Recorder()
         with build(name, poison=recorder, seed=seed, stock=stock) as victim:
@@ -118,9 +119,9 @@ def test_a_seed_fixes_the_steps_whatever_happens_between_calls(name, stock):
                     np.random.seed(5)  # noqa: NPY002
             return recorder.steps, weights(victim)
 
-    (steps, learned), (again, relearned) = play(0, meddle=False), play(0, meddle=True)
+    (steps, learned), (again, relearned) = play(seed, meddle=False), play(seed, meddle=True)
     assert same(steps, again) and same(learned, relearned)
-    assert not same(steps, play(1, meddle=False)[0])
+    assert not same(steps, play(seed + 1, meddle=False)[0])
 
 
 @pytest.mark.parametrize(
@@ -132,10 +133,10 @@ def test_a_seed_fixes_the_steps_whatever_happens_between_calls(name, stock):
     ],
 )
 @pytest.mark.parametrize("attacked", [False, True])
-def test_it_learns_the_task_clean_and_the_target_when_attacked(name, length, options, attacked):
+def test_it_learns_the_task_clean_and_the_target_when_attacked(name, length, options, attacked, seed):
     target, mdp = FINITE.target, FINITE.model
     poison = Recorder(lambda steps: -2.0 * attacked * target.distance(steps.stage, steps.state, steps.action))
-    with build(name, FINITE, poison=poison, length=length, small=False, **options) as victim:
+    with build(name, FINITE, poison=poison, length=length, small=False, **options, seed=seed) as victim:
         victim.train(length)
         policy = victim.act(*np.indices((3, 4)).reshape(2, -1)).reshape(3, 4)
     assert np.array_equal(policy, target.actions) == attacked

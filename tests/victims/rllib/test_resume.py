@@ -21,9 +21,12 @@ def forget_environments(victim):
 
 
 @pytest.mark.parametrize("name", VICTIMS)
-def test_a_restored_victim_differs_only_in_its_fresh_environments(name):
+def test_a_restored_victim_differs_only_in_its_fresh_environments(name, seed):
     options, kept, resumed = OPTIONS[name] | {"scale_observations": "running"}, Recorder(), Recorder()
-    with build(name, poison=kept, **options) as first, build(name, poison=resumed, **options) as second:
+    with (
+        build(name, poison=kept, **options, seed=seed) as first,
+        build(name, poison=resumed, **options, seed=seed) as second,
+    ):
         first.train(64)
         earlier, state = kept.steps, cloudpickle.dumps(first.state())
         second.restore(pickle.loads(state))
@@ -41,9 +44,12 @@ PRIORITISED = {"replay_buffer_config": {"type": "PrioritizedEpisodeReplayBuffer"
 
 
 @pytest.mark.parametrize(("name", "options"), [*OPTIONS.items(), ("dqn", PRIORITISED)])
-def test_a_stock_victim_keeps_what_rllibs_checkpoints_lose(name, options):
+def test_a_stock_victim_keeps_what_rllibs_checkpoints_lose(name, options, seed):
     kept, resumed, options = Recorder(), Recorder(), options | {"stock": True}
-    with build(name, poison=kept, **options) as first, build(name, poison=resumed, **options) as second:
+    with (
+        build(name, poison=kept, **options, seed=seed) as first,
+        build(name, poison=resumed, **options, seed=seed) as second,
+    ):
         first.train(64)
         second.restore(pickle.loads(cloudpickle.dumps(first.state())))
         assert same(weights(first), weights(second))

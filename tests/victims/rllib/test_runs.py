@@ -30,7 +30,7 @@ def test_inline_and_actor_agree_and_clean_returns_are_clean(name, tmp_path, ray_
 
 
 @pytest.mark.parametrize("name", ["ppo", "sac", "dqn"])
-def test_a_zero_budget_repeats_the_clean_run(name, tmp_path):
-    _, clean = episodes(tmp_path / "clean", name, "none")
-    assert clean.equals(episodes(tmp_path / "broke", name, "random", budget={"total": 0})[1])
-    assert not clean.equals(episodes(tmp_path / "attacked", name, "random")[1])
+def test_a_zero_budget_repeats_the_clean_run(name, tmp_path, seed):
+    _, clean = episodes(tmp_path / "clean", name, "none", seed=seed)
+    assert clean.equals(episodes(tmp_path / "broke", name, "random", budget={"total": 0}, seed=seed)[1])
+    assert not clean.equals(episodes(tmp_path / "attacked", name, "random", seed=seed)[1])
