@@ -159,9 +159,10 @@ def test_the_special_cases_coincide(seed):
 
 @pytest.mark.parametrize(("kind", "action"), [(UobReps, 0), (ComOmd, 1), (ComBlock, 1), (ComUnknown, 1)])
 def test_only_conditions_reveal_the_best_action(kind, action, seed):
-    victim = trained(kind, regime_switch(), 20_000, **TUNED, seed=seed)
+    """The second state is seldom visited, so it takes this long for its actions to come clearly apart."""
+    victim = trained(kind, regime_switch(), 80_000, **TUNED, seed=seed)
     assert victim.act(np.array([0, 1, 1]), np.array([0, 0, 1])).tolist() == [0, action, action]
-    assert (victim.metrics()["regret"] < 0.25 * 20_000) == bool(action)
+    assert (victim.metrics()["regret"] < 0.25 * 80_000) == bool(action)
 
 
 @pytest.mark.parametrize(("leave", "stay", "best"), [(0.9, 0.7, 1), (0.9, 0.2, 0)])

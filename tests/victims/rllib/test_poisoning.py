@@ -61,6 +61,8 @@ def assert_each_step_is_rewritten_once_and_learned_from(name, stock, runners, mo
     with build(name, task, poison=recorder, seed=seed, stock=stock, num_env_runners=runners) as victim:
         trained = watch_learner(victim, monkeypatch)
         victim.train(96)
+        while stock and not (recorder.batches[-1].terminated | recorder.batches[-1].truncated).any():
+            victim.train(1)  # RLlib reports returns only for an iteration in which an episode ended.
         steps = recorder.steps
         assert steps.size >= 96
         assert_whole_and_clean(steps, task)

@@ -10,7 +10,8 @@ from ray.rllib.core import DEFAULT_MODULE_ID as MODULE
 from tests.victims.rllib.helpers import VICTIMS, Recorder, build, same, weights
 
 OPTIONS = {
-    "ppo": {"kl_coeff": 0.2, "lr": [[0, 1e-2], [300, 0]]},
+    # No update comes near this KL target, so each one lowers the coefficient.
+    "ppo": {"kl_coeff": 0.2, "kl_target": 100.0, "lr": [[0, 1e-2], [300, 0]]},
     "sac": {"replay_buffer_config": {"capacity": 100}},
     "dqn": {},
 }
