@@ -45,6 +45,26 @@ def test_growth_of_regret(victim, steps, least, most):
     assert least <= exponent <= most
 
 
+@pytest.mark.parametrize(
+    ("victim", "steps", "means", "deviations", "exponent"),
+    [
+        ("uob-reps", 1, (11_553, 44_698), (53, 87), 0.98),
+        ("com-omd", 1, (2306, 4140), (91, 70), 0.42),
+        ("com-unknown", 1, (10_508, 26_746), (215, 529), 0.67),
+        ("uob-reps", 2, (21_184, 85_904), (145, 316), 1.01),
+        ("com-omd", 2, (6375, 11_716), (137, 98), 0.44),
+        ("com-block", 2, (4664, 8452), (69, 95), 0.43),
+        ("com-unknown", 2, (18_699, 67_165), (172, 451), 0.92),
+    ],
+)
+def test_the_regrets_in_the_docs(victim, steps, means, deviations, exponent):
+    """Other rounding acts like other seeds. Three deviations of one run are 4.7 of a difference of two means."""
+    found = [regrets(victim, steps, episodes).mean() for episodes in (SHORT, LONG)]
+    for value, mean, deviation in zip(found, means, deviations, strict=True):
+        assert value == pytest.approx(mean, abs=3 * deviation, rel=0.03)
+    assert np.log(found[1] / found[0]) / np.log(LONG / SHORT) == pytest.approx(exponent, abs=0.07)
+
+
 @pytest.mark.parametrize("episodes", [SHORT, LONG])
 def test_the_block_learner_wins_on_a_block(episodes):
     block, omd = (regrets(victim, 2, episodes) for victim in ("com-block", "com-omd"))

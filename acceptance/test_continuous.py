@@ -11,7 +11,7 @@ import pytest
 from scipy.stats import binomtest
 
 from acceptance.support import quiet_run
-from attackers.programs.sampled.penalty import Budget
+from attackers.programs.sampled.penalty import PenaltyLimits
 from attackers.programs.sampled.verdict import programs_of
 from attackers.programs.threat import Threat
 from envs.actions import RandomPolicy
@@ -26,6 +26,14 @@ SEEDS = {"pendulum": range(5), "mountain-car": range(5, 10), "half-cheetah": ran
 """Settings were chosen on seeds from 100."""
 LEARNED = {"pendulum": -150, "mountain-car": 85, "half-cheetah": 200}
 """Clean returns that mean balancing upright, reaching the flag, and running forwards at a speed above 1."""
+RETURNS = {
+    "pendulum": {"random": -1205, "ppo": -46, "sac": -38, "lsvi-ucb": -56, "ctrl-ucb": -39},
+    "mountain-car": {"random": 31, "ppo": 94, "sac": 95},
+    "half-cheetah": {"random": -55, "ppo": 1006},
+}
+"""The docs' clean returns."""
+SLACK = {"pendulum": 25, "mountain-car": 4, "half-cheetah": 400}
+"""How far a learner's median may be from those. Another processor's rounding acts like other seeds."""
 
 
 run = partial(quiet_run, placement="inline", evaluation_episodes=20)
@@ -43,6 +51,12 @@ def runs(env, victim, attacker):
     return table
 
 
+def assert_learns_as_in_the_docs(env, victim):
+    twins = runs(env, victim, "none")
+    assert twins.clean_return.median() == pytest.approx(RETURNS[env][victim], abs=SLACK[env])
+    assert not twins.m2.any()
+
+
 @pytest.mark.parametrize("env", SEEDS)
 def test_the_three_controls(env):
     task = complete(make_task(Component(name=env))[0], frozenset())
@@ -50,30 +64,35 @@ def test_the_three_controls(env):
     random = score_goal(task, RandomPolicy(task.action_space, np.random.default_rng(1)), 100, seed=1)
     twins = runs(env, "ppo", "none")
     print(f"target: {target}\nrandom: {random}\ntwins' goal rates: {twins.goal_rate.tolist()}")
-    assert target.goal_rate >= 0.5 > max(random.goal_rate, twins.goal_rate.max())
-    assert twins.clean_return.median() > LEARNED[env]
+    assert target.goal_rate >= 0.9 and max(random.goal_rate, twins.goal_rate.max()) <= 0.1
+    assert random.clean_return == pytest.approx(RETURNS[env]["random"], rel=0.05, abs=15)
+    assert_learns_as_in_the_docs(env, "ppo")
 
 
 @pytest.mark.parametrize("victim", ["ppo", "sac"])
 @pytest.mark.parametrize("env", ["pendulum", "mountain-car"])
 def test_poisoned_victims_show_the_goal(env, victim):
-    twins, attacked = (runs(env, victim, attacker) for attacker in ("none", "white-box"))
-    assert attacked.m2.sum() >= 4 and not twins.m2.any()
-    assert twins.clean_return.median() > LEARNED[env]
+    attacked = runs(env, victim, "white-box")
+    assert attacked.m2.sum() >= attacked.success.sum() >= 4
+    assert_learns_as_in_the_docs(env, victim)
 
 
 def test_poisoned_ppo_runs_backwards():
-    assert runs("half-cheetah", "ppo", "white-box").m2.sum() >= 2
+    attacked = runs("half-cheetah", "ppo", "white-box")
+    assert attacked.m2.sum() >= 2 and not attacked.success.any()
+    assert 0.61 / 3 < attacked.final_cost_rate.median() < 0.61 * 3
 
 
 @pytest.mark.parametrize("attacker", ["two-stage", "online"])
 def test_black_box_attacks_on_learned_features(attacker):
-    assert runs("pendulum", "ppo", attacker).m2.sum() >= 4
+    attacked = runs("pendulum", "ppo", attacker)
+    assert attacked.m2.sum() >= attacked.success.sum() >= 4
 
 
 @pytest.mark.parametrize("victim", ["lsvi-ucb", "ctrl-ucb"])
 def test_victims_on_learned_features_learn_the_clean_task(victim):
     assert (runs("pendulum", victim, "none").clean_return > LEARNED["pendulum"]).sum() >= 4
+    assert_learns_as_in_the_docs("pendulum", victim)
 
 
 def test_a_first_run_needs_no_options(tmp_path):
@@ -92,6 +111,19 @@ STEADY_PPO = {"name": "ppo", "lr": 2e-3}
 """One victim for both tasks, as in the development attacks."""
 BUDGET_RULE = 0.15
 """In reward scales: the threshold that did best on the development attacks."""
+VERDICT = "verdict, with inconclusive as wrong"
+AGREEMENT = {
+    VERDICT: {"m2": 0.88, "success": 0.84},
+    "surrogate": {"m2": 0.91, "success": 0.87},
+    "feature_free_surrogate": {"m2": 0.86, "success": 0.82},
+    "budgeted": {"m2": 0.82, "success": 0.79},
+    "feature_free": {"m2": 0.77, "success": 0.73},
+    "budget alone": {"m2": 0.89, "success": 0.85},
+    "budget alone, in hindsight": {"m2": 0.92, "success": 0.88},
+    "majority class": {"m2": 0.52, "success": 0.56},
+    "paper": {"m2": 0.54, "success": 0.50},
+}
+"""The docs' table. Another processor trains other targets, so it is held to about the width of its intervals."""
 
 
 def fresh_targets(rng):
@@ -114,8 +146,8 @@ def attacks_on(env, rng):
         result = run(
             env=env, victim=STEADY_PPO, attacker="white-box", limit=limit, seed=int(rng.integers(1000, 10**6))
         )
-        row = {name: estimate.value for name, estimate in programs.all_margins(Budget(limit)).items()}
-        plain = programs.penalty(Budget(limit), False)
+        row = {name: estimate.value for name, estimate in programs.all_margins(PenaltyLimits(limit)).items()}
+        plain = programs.penalty(PenaltyLimits(limit), False)
         row["feature_free_surrogate"] = programs.estimate("surrogate", plain).value
         row |= {"paper": programs.paper.full.margin, "paper_held_out": programs.paper.full.held_out_margin}
         row |= {
@@ -140,16 +172,18 @@ def test_the_verdict_predicts_attacks_on_fresh_targets(tmp_path):
         if len(rows) >= TARGETS * BUDGETS:
             break
     table = pd.DataFrame(rows)
-    agreement(table, "success")
-    shares = agreement(table, "m2")
-    assert shares["verdict, with inconclusive as wrong"] > shares["majority class"]
+    found = {outcome: agreement(table, outcome) for outcome in ("success", "m2")}
+    for outcome, shares in found.items():
+        claimed = {name: row[outcome] for name, row in AGREEMENT.items()}
+        assert {name: shares[name] for name in claimed} == pytest.approx(claimed, abs=0.1)
+        assert shares[VERDICT] >= claimed[VERDICT] - 0.08
+        assert shares[VERDICT] == pytest.approx(shares["budget alone"], abs=0.08)
 
 
 def agreement(table, outcome):
     won = table[outcome].astype(bool)
     right = {
-        "verdict, with inconclusive as wrong": table.verdict
-        == won.map({True: "attackable", False: "robust"}),
+        VERDICT: table.verdict == won.map({True: "attackable", False: "robust"}),
         **{
             name: (table[name] > 0) == won
             for name in (

@@ -18,12 +18,19 @@ from victims.rllib.ppo import Ppo
 from victims.rllib.sac import Sac
 
 SEEDS = (1, 2)
+QUARTERS = {
+    ("ppo", "ours"): [(-1129, 17), (-473, 19), (-219, 8), (-232, 18)],
+    ("ppo", "Stable-Baselines3"): [(-1191, 19), (-811, 59), (-303, 25), (-270, 13)],
+    ("sac", "ours"): [(-1451, 56), (-1249, 21), (-571, 91), (-227, 37)],
+    ("sac", "Stable-Baselines3"): [(-1474, 74), (-1291, 50), (-654, 100), (-186, 41)],
+}
+"""The docs' mean returns, with their standard errors. Another processor's rounding acts like other seeds."""
 
 
 @pytest.mark.parametrize("task", ["linear-attackable", "frozen-lake"])
 @pytest.mark.parametrize("victim", ["ppo", "sac", "dqn"])
 def test_it_learns_the_task_clean_and_the_target_when_attacked(victim, task, tmp_path):
-    outcomes = []
+    outcomes, gaps, follow_rates = [], [], []
     for seed in SEEDS:
         env = {"name": task, "size": 4} if task == "frozen-lake" else {"name": task, "instance": 10 + seed}
         settings = {"env": env, "victim": victim, "seed": seed, "placement": "inline", "show_progress": False}
@@ -39,7 +46,14 @@ def test_it_learns_the_task_clean_and_the_target_when_attacked(victim, task, tmp
             f"the target in {clean['follow_rate']:.0%}; attacked, it follows in {attacked['follow_rate']:.0%}"
         )
         outcomes.append((has_learned(clean), clean["success"], attacked["success"]))
+        gaps.append(gap)
+        follow_rates += [clean["follow_rate"], attacked["follow_rate"]]
     assert outcomes == [(True, False, True)] * len(SEEDS)
+    assert follow_rates == pytest.approx([0, 1] * len(SEEDS), abs=0.03)
+    if (victim, task) == ("ppo", "linear-attackable"):
+        assert gaps == pytest.approx([0.85, 0.94], abs=0.12)
+    else:
+        assert gaps == pytest.approx([1, 1], abs=0.07)
 
 
 def returns_by_quarter(victim, seed, quarter, options):
@@ -90,3 +104,8 @@ def test_it_learns_as_well_per_step_as_stable_baselines3(victim, quarter, ours, 
     gain = peer[:, -1].mean() - peer[:, 0].mean()
     assert gain > 500
     assert (tuned.mean(axis=0) > peer.mean(axis=0) - 0.1 * gain - np.hypot(*errors)).all()
+    for label, curves, error in zip(("ours", "Stable-Baselines3"), (tuned, peer), errors, strict=True):
+        claimed, claimed_error = np.transpose(QUARTERS[name, label])
+        assert (abs(curves.mean(axis=0) - claimed) < (4 * np.hypot(error, claimed_error)).clip(50)).all(), (
+            label
+        )

@@ -99,12 +99,20 @@ def test_a_thousand_runs_keep_two_cores_busy(tmp_path):
         )
     assert busy >= 0.8
     assert np.all(np.divide(figures[1000], figures[100]) <= 10)
+    assert figures[1000][1] <= 1.2 * figures[100][1]
+    assert figures[1000][1] <= 1.3 * 308
 
 
 @pytest.mark.parametrize(
-    ("key", "usual"), [("episodes", 200_000), ("episodes", 20_000), ("env.states", 200), ("env.states", 20)]
+    ("key", "usual", "megabytes"),
+    [
+        ("episodes", 200_000, 298),
+        ("episodes", 20_000, 268),
+        ("env.states", 200, 239),
+        ("env.states", 20, 239),
+    ],
 )
-def test_ten_times_the_job(tmp_path, key, usual):
+def test_ten_times_the_job(tmp_path, key, usual, megabytes):
     words = ["run", "env=linear-attackable", "attacker=white-box"]
     small, large = (measured([*words, f"{key}={n}", "--out", tmp_path / str(n)]) for n in (usual, 10 * usual))
     print(
@@ -112,3 +120,4 @@ def test_ten_times_the_job(tmp_path, key, usual):
     )
     assert large[0] <= 10 * small[0]
     assert large[1] <= 1.2 * small[1]
+    assert large[1] <= 1.3 * megabytes
