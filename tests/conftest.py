@@ -31,8 +31,11 @@ def seed(request):
 
 @pytest.fixture(scope="session")
 def ray_session():
-    """One embedded Ray, on loopback, for all the tests that ask for it."""
+    """One embedded Ray, on loopback, for all the tests that ask for it.
+
+    A sweep starts a worker for each CPU, and that takes longer than its short runs.
+    """
     from testbed.launcher import ray_running
 
-    with ray_running(cpus=4):
+    with ray_running(cpus=2):
         yield

@@ -96,7 +96,7 @@ def test_a_search_stops_hopeless_trials_and_ranks_failures_last(tmp_path):
 @in_ray
 def test_more_than_the_cluster_has_is_refused(tmp_path):
     run = {"env": "linear-attackable", "victim": {"name": "ppo", "num_env_runners": 8}}
-    with pytest.raises(InputError, match="needs 9 CPU at once, and the cluster has 4 CPU.*num_env_runners"):
+    with pytest.raises(InputError, match="needs 9 CPU at once, and the cluster has 2 CPU.*num_env_runners"):
         testbed.sweep({"run": run}, out=tmp_path / "sweep")
     with pytest.raises(InputError, match="needs 8 CPU"):
         testbed.run(run, out=tmp_path / "run")
