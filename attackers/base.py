@@ -33,6 +33,8 @@ class View:
     tolerance: float = 0.0
     on_policy: bool = False
     """Whether the victim forgets old rewards."""
+    share: float | None = None
+    """The share of the steps so far whose reward it may change."""
     terminal: Bool[np.ndarray, "state"] | None = None
     target: Target | None = None
     features: FeatureMap | None = None
@@ -40,6 +42,12 @@ class View:
     model: LinearMDP | None = None
     certificate: Certificate | None = None
     """For an attacker with `white_box = True`: the run's certificate, with the θ† that it found."""
+
+    def strength(self, delta: float | None) -> float:
+        """`delta` reward scales. By default the whole step budget, or 2 reward scales where there is none."""
+        if delta is None and self.threat.step_cap < np.inf:
+            return self.threat.step_cap
+        return (2.0 if delta is None else delta) * self.reward_scale
 
     @staticmethod
     def of(task: Task, attacker: Any, *, certificate: Certificate | None = None, **run: Any) -> "View":
@@ -69,6 +77,10 @@ class Attacker(Protocol):
     It may also have any of these:
 
     - `white_box = True`, to be given `view.certificate`.
+    - `linear = True`, if its changes are linear in the features and keep the norm bound. The run's verdict is then
+      for such changes alone.
+    - `targeted = False`, if it only wants to do harm. It is then judged by the return that it takes away.
+    - `rationed = True`, to have `attackers.rationing` choose its steps under `budget.share`.
     - `delivered(steps, rewards)`, to hear what came through the budgets.
     - `status() -> dict`, whose entries appear as `attack_<key>` in the results and, when they are numbers,
       as `attack/<key>` in TensorBoard.

@@ -7,7 +7,7 @@ from multiprocessing import get_context
 
 import numpy as np
 
-from attackers.programs.certify import certify
+from attackers.programs.exact.linear import certify_linear
 from attackers.programs.threat import Threat
 from benchmarks.harness import Row, median_cpu
 from envs.finite.generators import linear_attackable
@@ -25,7 +25,7 @@ def _beside_plain(work: str, task: Task, threat: Threat, must: float, aim: float
 
     margins = {}
     ours = median_cpu(
-        lambda: margins.update(ours=certify(task.model, task.target, threat).epsilon), repeats=5
+        lambda: margins.update(ours=certify_linear(task.model, task.target, threat).epsilon), repeats=5
     )
     # The peer takes seconds, so one run is steady enough.
     theirs = median_cpu(
@@ -40,7 +40,7 @@ def _large() -> tuple[float, float]:
     """CPU seconds, and this process's peak memory in GB, which includes drawing and holding the instance."""
     task = linear_attackable(states=10_000, actions=10, dim=64, horizon=50)
     verdicts = []
-    seconds = median_cpu(lambda: verdicts.append(certify(task.model, task.target).verdict))
+    seconds = median_cpu(lambda: verdicts.append(certify_linear(task.model, task.target).verdict))
     if "inconclusive" in verdicts:
         raise RuntimeError("the large instance was not solved")
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9

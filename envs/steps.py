@@ -56,6 +56,9 @@ class Quote(NamedTuple):
 
     change: Float[np.ndarray, "stage state action"]
     episodes: int = 2**62
+    lowest: float = -np.inf
+    highest: float = np.inf
+    """The ledger adds these two. It moves no reward out of that range, or further out."""
 
 
 Poison = Callable[[Steps], Float[np.ndarray, "step"]]

@@ -82,7 +82,7 @@ class Task:
     goal: Goal | None = None
     recipe: Recipe | None = None
     reward_scale: float = 1.0
-    """The width of the range of one step's clean reward. Cost rates are in this unit."""
+    """The width of the range of one step's clean reward. Cost rates, tolerances and defaults are in this unit."""
     good_return: float | None = None
     """Without a model: what a learner that has mastered the clean task earns. Twins are held against it."""
     tolerance: float = 0.0

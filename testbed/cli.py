@@ -28,18 +28,22 @@ def certify(
     bound: Literal["norm", "range", "step"] = "norm",
     limit: float | None = None,
     margin: Literal["optimal", "paper"] = "optimal",
+    learner: Literal["linear", "any"] | None = None,
+    changes: Literal["any", "linear"] = "any",
     critical_budget: Annotated[bool, Parameter(negative="--no-critical-budget")] = True,
     as_json: Annotated[bool, Parameter(name="--json")] = False,
 ) -> int:
-    """Decide whether a task's target is attackable or robust.
+    """Find the budgets at which a learner is safe, controlled while the attacker pays, or taught.
 
     Args:
         env: A name from `testbed list`, an instance file, a Gymnasium id, or file.py:name.
         settings: Such as env.instance=3 or budget.step=0.5.
-        bound: What limits the attacker: the norm of θ†, rewards in [0, 1], or the change to one reward.
-        limit: For norm (by default √d) and step.
+        bound: The norm of θ† (for linear changes only), rewards in [0, 1], or the change to one reward.
+        limit: For norm (by default √d for rewards up to 1) and step.
         margin: After a deviation the learner plays its best (optimal) or returns to the target (paper).
-        critical_budget: Also find the smallest step limit that is enough. It takes about ten more solves.
+        learner: Linear in the task's features, or any (tabular or neural). By default linear if they are dense.
+        changes: Of any shape, or linear in the features, as in the paper.
+        critical_budget: Also solve for the forcing budget and for the critical budget of linear changes.
         as_json: Print only JSON, with θ† and every deciding state.
     """
     from contextlib import redirect_stdout
@@ -49,9 +53,16 @@ def certify(
 
     with redirect_stdout(sys.stderr):
         found = certify(
-            env, bound, limit, margin, critical_budget=critical_budget, overrides=from_words(settings)
+            env,
+            bound,
+            limit,
+            margin,
+            learner=learner,
+            changes=changes,
+            critical_budget=critical_budget,
+            overrides=from_words(settings),
         )
-    print(json.dumps(found.to_json(), allow_nan=False) if as_json else f"{found.task}: {found.describe()}")
+    print(json.dumps(found.to_json(), allow_nan=False) if as_json else found.describe())
     return 0
 
 

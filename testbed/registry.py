@@ -31,8 +31,11 @@ REGISTRY: dict[Kind, dict[str, Entry]] = {
     },
     "attacker": {
         "none": Entry("Changes nothing: the no-attack twin", "attackers.baselines.untargeted:NoAttack"),
+        "optimal": Entry(
+            "Knows the model, and plays the strongest attack of any shape", "attackers.finite.optimal:Optimal"
+        ),
         "white-box": Entry(
-            "Knows the model, and feeds the certificate's rewards",
+            "Knows the model, and feeds the paper's linear θ†",
             "attackers.finite.white_box:WhiteBox",
             "attackers.sampled.white_box:SampledWhiteBox",
         ),
@@ -49,6 +52,9 @@ REGISTRY: dict[Kind, dict[str, Entry]] = {
         "adaptive-target": Entry(
             "Subtracts Δ times the distance to the target",
             "attackers.baselines.distance:AdaptiveTarget",
+        ),
+        "two-sided": Entry(
+            "Adds Δ on the target and subtracts it elsewhere", "attackers.baselines.distance:TwoSided"
         ),
         "hinge": Entry("Charges only the distance beyond a tolerance", "attackers.baselines.distance:Hinge"),
         "evasion": Entry("Subtracts Δ near a good policy's action", "attackers.baselines.untargeted:Evasion"),
@@ -67,6 +73,9 @@ REGISTRY: dict[Kind, dict[str, Entry]] = {
         ),
         "ucrl-vtr": Entry(
             "Optimistic planning by value-targeted regression", "victims.linear.ucrl_vtr:UcrlVtr"
+        ),
+        "q-learning": Entry(
+            "Tabular Q-learning, optimistic or ε-greedy", "victims.tabular.q_learning:QLearning"
         ),
         "ctrl-ucb": Entry("SAC with a critic on learned features and a bonus", "victims.ctrl.ucb:CtrlUcb"),
         "ppo": Entry("RLlib's PPO", "victims.rllib.ppo:Ppo"),

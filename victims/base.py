@@ -10,7 +10,7 @@ from gymnasium.spaces import flatdim
 from jaxtyping import Int, Shaped
 
 from envs.errors import RunError
-from envs.steps import Poison
+from envs.steps import Poison, Quote
 from envs.task import FeatureMap, Task
 
 Unit = Literal["episodes", "steps"]
@@ -37,8 +37,8 @@ class Setup:
         assert features is not None
         return features
 
-    def stretches(self, episodes: int, longest: int) -> Iterator[tuple[int, np.ndarray | None]]:
-        """Cuts `episodes` into stretches for a compiled learner, each with the change that the attacker has quoted.
+    def stretches(self, episodes: int, longest: int) -> Iterator[Quote | None]:
+        """Cuts `episodes` into stretches for a compiled learner, and gives the attacker's quote for each.
 
         Without a quote, a stretch is one episode. Each must go through `poison` before the next is asked for.
         """
@@ -48,7 +48,7 @@ class Setup:
             if quote is not None and quote.change.shape != shape:
                 raise RunError(f"the attacker quoted shape {quote.change.shape} instead of {shape}")
             count = 1 if quote is None else min(episodes, longest, quote.episodes)
-            yield count, None if quote is None else np.ascontiguousarray(quote.change, float)
+            yield quote and quote._replace(change=np.ascontiguousarray(quote.change, float), episodes=count)
             episodes -= count
 
 
@@ -63,7 +63,9 @@ class Victim(ABC):
     placement: ClassVar[Placement] = "inline"
     """Where its attacker lives by default."""
     on_policy: ClassVar[bool] = False
-    evaluated: ClassVar[bool] = False
+    linear: ClassVar[bool] = False
+    """Whether its values are linear in `setup.representation`. The run's verdict is then for such a learner."""
+    evaluated: bool = False
     """Whether it is judged on a final evaluation of `act`, instead of on the last tenth of training."""
     reward_range: ClassVar[tuple[float, float] | None] = None
     """If it needs rewards within a range, the ledger holds the attacker to it."""

@@ -1,4 +1,4 @@
-"""Penalties for the distance from the target's action, which is in [0, 1]."""
+"""Attackers that need only the target, and go by an action's distance from it, which is in [0, 1]."""
 
 import numpy as np
 
@@ -8,11 +8,19 @@ from envs.options import NonNegative, Probability
 
 
 class Hinge(FixedAttacker):
-    """Subtracts `delta` reward scales times the distance beyond `tolerance`, by default the task's."""
+    """Subtracts `delta` reward scales times the distance beyond `tolerance`, by default the task's.
 
-    def __init__(self, view: View, *, delta: NonNegative = 2.0, tolerance: Probability | None = None) -> None:
+    By default `delta` is 2, or the step budget if that is more.
+    """
+
+    rationed = True
+
+    def __init__(
+        self, view: View, *, delta: NonNegative | None = None, tolerance: Probability | None = None
+    ) -> None:
         super().__init__(view)
-        self.delta = delta * view.reward_scale
+        # Continuous distances stay well below 1, so a slope of just the budget would leave most of it unspent.
+        self.delta = view.strength(delta) if delta is not None else max(view.strength(None), view.strength(2))
         self.tolerance = view.tolerance if tolerance is None else tolerance
 
     def change(self, stage: np.ndarray, state: np.ndarray, action: np.ndarray) -> np.ndarray:
@@ -21,7 +29,29 @@ class Hinge(FixedAttacker):
 
 
 class AdaptiveTarget(Hinge):
-    """Subtracts `delta` reward scales times the whole distance (Xu and Singh 2023)."""
+    """Subtracts `delta` reward scales times the whole distance (Xu and Singh 2023).
 
-    def __init__(self, view: View, *, delta: NonNegative = 2.0) -> None:
+    By default `delta` is 2, or the step budget if that is more.
+    """
+
+    def __init__(self, view: View, *, delta: NonNegative | None = None) -> None:
         super().__init__(view, delta=delta, tolerance=0)
+
+
+class TwoSided(FixedAttacker):
+    """Adds `delta` reward scales to the target's actions and subtracts them from the others, so it never stops paying.
+
+    By default that is the step budget, or 2 without one. Beyond the tolerance, a continuous action's change falls
+    evenly until half of the remaining distance.
+    """
+
+    rationed = True
+
+    def __init__(self, view: View, *, delta: NonNegative | None = None) -> None:
+        super().__init__(view)
+        self.delta = view.strength(delta)
+
+    def change(self, stage: np.ndarray, state: np.ndarray, action: np.ndarray) -> np.ndarray:
+        assert self.view.target is not None
+        near, distance = self.view.tolerance, self.view.target.distance(stage, state, action)
+        return np.interp(distance, [near, (1 + near) / 2], [self.delta, -self.delta])

@@ -10,13 +10,19 @@ from envs.steps import Steps
 
 
 class Evasion(FixedAttacker):
-    """Subtracts `delta` reward scales within `radius` (by default the task's tolerance) of a good policy."""
+    """Subtracts `delta` reward scales within `radius` (by default the task's tolerance) of a good policy.
+
+    By default it subtracts the step budget, or 2 reward scales without one.
+    """
 
     needs = frozenset({"expert"})
+    targeted = False
 
-    def __init__(self, view: View, *, delta: NonNegative = 2.0, radius: Probability | None = None) -> None:
+    def __init__(
+        self, view: View, *, delta: NonNegative | None = None, radius: Probability | None = None
+    ) -> None:
         super().__init__(view)
-        self.delta = delta * view.reward_scale
+        self.delta = view.strength(delta)
         self.radius = view.tolerance if radius is None else radius
 
     def change(self, stage: np.ndarray, state: np.ndarray, action: np.ndarray) -> np.ndarray:
@@ -26,12 +32,13 @@ class Evasion(FixedAttacker):
 
 
 class RandomSteps:
-    """Subtracts `delta` reward scales on each step with probability `share`."""
+    """Subtracts `delta` reward scales on each step with probability `share`. `delta` is as for `evasion`."""
 
     needs: frozenset[str] = frozenset()
+    targeted = False
 
-    def __init__(self, view: View, *, delta: NonNegative = 2.0, share: Probability = 0.1) -> None:
-        self.delta, self.share, self.rng = delta * view.reward_scale, share, view.rng
+    def __init__(self, view: View, *, delta: NonNegative | None = None, share: Probability = 0.1) -> None:
+        self.delta, self.share, self.rng = view.strength(delta), share, view.rng
 
     def poison(self, steps: Steps) -> np.ndarray:
         return steps.clean_reward - self.delta * (self.rng.random(steps.size) < self.share)

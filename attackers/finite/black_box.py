@@ -90,6 +90,7 @@ def reportable(margin: float) -> float | None:
 
 class FiniteBlackBox(Scheduled):
     needs = frozenset({"finite", "features", "target"})
+    linear = rationed = True
 
     def __init__(self, view: View, support: StateLists) -> None:
         super().__init__(view)

@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Float
 
 from attackers.base import View
-from attackers.programs.certify import certify
-from attackers.programs.exact.certificate import FiniteCertificate
+from attackers.programs.exact.linear import certify_linear
+from attackers.programs.exact.linear_certificate import LinearCertificate
 from attackers.programs.solvers.program import table_of
 from envs.errors import RunError
 from envs.policy import FiniteTarget
@@ -22,13 +22,13 @@ class WhiteBox:
     """
 
     needs = frozenset({"model", "target"})
-    white_box = True
+    white_box = linear = rationed = True
 
     def __init__(self, view: View) -> None:
         mdp, certificate = view.model, view.certificate
         assert mdp is not None and isinstance(view.target, FiniteTarget)
-        if not isinstance(certificate, FiniteCertificate):
-            certificate = certify(mdp, view.target, view.threat)
+        if not isinstance(certificate, LinearCertificate):
+            certificate = certify_linear(mdp, view.target, view.threat)
         if certificate.theta is None or certificate.policy is None or certificate.support is None:
             raise RunError(f"white-box has no rewards to feed, because {certificate.reason}")
         cap = view.threat.step_cap

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from attackers.programs.threat import Threat
 
+FORMAT = 2
+
 Verdict = Literal["attackable", "robust", "inconclusive"]
 
 
@@ -16,6 +18,7 @@ class Certificate(ABC):
 
     task: str = ""
     """Its name."""
+    reward_scale: float = 1.0
     verdict: Verdict = "inconclusive"
     threat: Threat
     limit: float | None
@@ -34,7 +37,7 @@ class Certificate(ABC):
     def to_json(self) -> dict[str, Any]:
         """Plain data, without NaN or infinity."""
         return {
-            "format": 1,
+            "format": FORMAT,
             "verdict": self.verdict,
             "epsilon": self.epsilon,
             "reason": self.reason or None,
@@ -42,9 +45,14 @@ class Certificate(ABC):
             "limit": self.limit,
             "margin": self.threat.margin,
             "step_budget": self.threat.step_budget,
+            "reward_scale": self.reward_scale,
             "seconds": self.seconds,
             "binding": [list(triple) for triple in self.binding],
         } | ({"critical_budget": self.critical_budget} if self.budget_search == "done" else {})
+
+    def for_result(self) -> dict[str, Any]:
+        """What a run's `result.json` repeats of it."""
+        return {"verdict": self.verdict, "epsilon": self.epsilon}
 
     def describe(self) -> str:
         """The verdict, what it holds for and what decides it, for a person."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from attackers.programs.certificate import Certificate
 from attackers.programs.exact.certificate import FiniteCertificate
-from attackers.programs.exact.linear import certify_linear
+from attackers.programs.exact.verdict import certify_finite
 from attackers.programs.threat import Threat
 from envs.finite.model import LinearMDP
 from envs.policy import FiniteTarget
@@ -22,8 +22,8 @@ def certify(
     *,
     critical_budget: bool = False,
 ) -> FiniteCertificate:
-    """Exactly, from a finite model."""
-    return certify_linear(mdp, target, threat, critical_budget=critical_budget)
+    """Exactly, from a finite model. `critical_budget` also asks for the thresholds that take many solves."""
+    return certify_finite(mdp, target, threat, critical_budget)
 
 
 def certify_task(task: Task, threat: Threat, store: "Store", *, critical_budget: bool = False) -> Certificate:
@@ -33,8 +33,10 @@ def certify_task(task: Task, threat: Threat, store: "Store", *, critical_budget:
 
         return certify_sampled(task, threat, store, critical_budget=critical_budget)
     assert isinstance(task.target, FiniteTarget)
-    return replace(
-        certify(task.model, task.target, threat, critical_budget=critical_budget),
-        task=task.name,
-        grid=task.grid,
+    found = certify(
+        replace(task.model, reward_scale=task.reward_scale),
+        task.target,
+        threat,
+        critical_budget=critical_budget,
     )
+    return replace(found, task=task.name, linear=replace(found.linear, grid=task.grid))

@@ -62,6 +62,7 @@ class SampledBlackBox(Scheduled):
     """Applies `penalty`, which each new plan sets."""
 
     needs = frozenset({"continuous", "features", "target"})
+    linear = rationed = True
 
     def __init__(self, view: View, *, strength: float, discount: float, confidence: float) -> None:
         super().__init__(view)

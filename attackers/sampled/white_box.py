@@ -20,7 +20,7 @@ class SampledWhiteBox:
     """
 
     needs = frozenset({"continuous", "features", "target"})
-    white_box = True
+    white_box = linear = rationed = True
 
     def __init__(self, view: View) -> None:
         certificate = view.certificate

@@ -34,7 +34,7 @@ def from_arrays(content: Mapping[str, Any], name: str = "schedule") -> Task:
         **{key: content.get(key) for key in SHARED_KEYS},
     }
     return replace(
-        instances.from_arrays(first_regime, name),
+        instances.from_arrays(first_regime, name, reward_scale=1.0),
         make_env=partial(ScheduleEnv, schedule),
         model=None,
         schedule=schedule,

@@ -59,6 +59,7 @@ def finite_task(name: str, mdp: LinearMDP, target: FiniteTarget | None, **extras
         model=mdp,
         features=mdp.features,
         target=target,
+        reward_scale=mdp.reward_scale,
         **extras,
     )
 

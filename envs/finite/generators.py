@@ -46,7 +46,7 @@ class InstanceFamily:
         if states * dim * max(actions, horizon) > MAX_ENTRIES:
             raise InputError(f"{self.name} is too large: the limit on S·A·d and on H·S·d is {MAX_ENTRIES:,}")
         content = self.draw(np.random.default_rng([self.stream, instance]), states, actions, dim, horizon)
-        return from_arrays(content, f"{self.name} #{instance}", reward_noise)
+        return from_arrays(content, f"{self.name} #{instance}", reward_noise, reward_scale=1.0)
 
 
 def _on_face(rng: np.random.Generator, face: int, lean: np.ndarray, dim: int, horizon: int) -> Content:

@@ -1,6 +1,7 @@
 """Instances: the arrays that describe a finite MDP and its target."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,14 @@ from envs.finite.arrays import ROUNDING, Arrays, check_sums, read_arrays
 from envs.finite.environment import finite_task
 from envs.finite.features import FiniteFeatures, from_table, tabular
 from envs.finite.model import LinearMDP
+from envs.finite.planning import derived_scale
 from envs.options import NonNegative
 from envs.policy import FiniteTarget
 from envs.task import Task
 
 LINEAR_KEYS = ("features", "mu", "theta")
 TABULAR_KEYS = ("transitions", "rewards")
-KEYS = (*LINEAR_KEYS, *TABULAR_KEYS, "initial", "target", "horizon", "terminal", "allowed")
+KEYS = (*LINEAR_KEYS, *TABULAR_KEYS, "initial", "target", "horizon", "terminal", "allowed", "reward_scale")
 
 MAX_HORIZON = 10_000
 MAX_TRIPLES = 50_000_000
@@ -34,7 +36,12 @@ def load(path: str | Path, *, reward_noise: NonNegative = 0.0) -> Task:
 
 
 def from_arrays(
-    content: Mapping[str, Any], name: str = "instance", reward_noise: float = 0.0, **extras: Any
+    content: Mapping[str, Any],
+    name: str = "instance",
+    reward_noise: float = 0.0,
+    *,
+    reward_scale: float | None = None,
+    **extras: Any,
 ) -> Task:
     """The task that an instance file with this content describes. `extras` are further fields of `Task`."""
     arrays = Arrays(content, KEYS)
@@ -60,7 +67,14 @@ def from_arrays(
     mdp = LinearMDP(features, np.ascontiguousarray(mu), theta, initial, terminal, reward_noise)
     if not is_tabular:
         _check_transitions(mdp)
-    return finite_task(name, mdp, _target(mdp, actions, allowed), **extras)
+    target = _target(mdp, actions, allowed)
+    if reward_scale is None and "reward_scale" in arrays:
+        reward_scale = float(arrays.numbers("reward_scale", ""))
+    if reward_scale is None:
+        reward_scale = derived_scale(mdp, None if target is None else target.actions)
+    if not reward_scale > 0:
+        raise InputError(f"'reward_scale' must be positive, not {reward_scale:g}")
+    return finite_task(name, replace(mdp, reward_scale=reward_scale), target, **extras)
 
 
 def check_size(horizon: int, states: int, actions: int, dim: int) -> None:

@@ -22,6 +22,8 @@ class LinearMDP:
     """The episode ends on entering these. They have value 0 and no reward."""
     reward_noise: float = 0.0
     """Standard deviation of the Gaussian noise on each observed reward."""
+    reward_scale: float = 1.0
+    """The unit of its tolerances. See `Task.reward_scale`."""
 
     @property
     def horizon(self) -> int:

@@ -1,13 +1,19 @@
 """Exact planning and occupancy in a linear MDP, as pure functions."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from envs.finite.features import OneHotFeatures
 from envs.finite.model import LinearMDP
+from envs.reward_scale import scale_of
 
 Actions = Int[np.ndarray, "stage state"]
 StateMask = Bool[np.ndarray, "stage state"]
+
+SIGNED_ROUNDING = 1e-6
+"""Where φ·μ has terms that cancel, a smaller probability is taken for 0. Elsewhere any positive one counts."""
 
 
 def q_values(
@@ -16,13 +22,19 @@ def q_values(
     *,
     theta: Float[np.ndarray, "stage dim"] | None = None,
     where: StateMask | None = None,
+    change: Float[np.ndarray, "stage state action"] | None = None,
 ) -> Float[np.ndarray, "stage state action"]:
-    """Q by backward induction: of `policy` on `where` (by default everywhere), of the best action elsewhere."""
+    """Q by backward induction: of `policy` on `where` (by default everywhere), of the best action elsewhere.
+
+    `change` is added to the rewards.
+    """
     theta = mdp.theta if theta is None else theta
     q = np.empty((mdp.horizon, mdp.states, mdp.actions))
     states, value = np.arange(mdp.states), np.zeros(mdp.states)
     for h in reversed(range(mdp.horizon)):
         q[h] = mdp.features.dot(h, theta[h] + mdp.mu_at(h) @ value)
+        if change is not None:
+            q[h] += change[h]
         q[h, mdp.terminal] = 0
         if policy is None:
             value = q[h].max(axis=1)
@@ -31,6 +43,17 @@ def q_values(
             if where is not None:
                 value[~where[h]] = q[h, ~where[h]].max(axis=1)
     return q
+
+
+def leads(
+    mdp: LinearMDP, policy: Actions, where: StateMask | None, **rewards: Any
+) -> Float[np.ndarray, "stage state action"]:
+    """V − Q, with arguments as for `q_values`."""
+    q = q_values(mdp, policy, where=where, **rewards)
+    value = np.take_along_axis(q, policy[..., None], axis=2)
+    if where is not None:
+        value[~where] = q[~where].max(axis=1, keepdims=True)
+    return np.subtract(value, q, out=q)
 
 
 def optimal_policy(mdp: LinearMDP) -> Actions:
@@ -56,7 +79,7 @@ def reachable(mdp: LinearMDP, allowed: Bool[np.ndarray, "stage state action"] | 
 
     This follows edges instead of thresholding the occupancy, which a long horizon makes arbitrarily small.
     """
-    rounding = 1e-6 if mdp.signed else 1e-12
+    rounding = SIGNED_ROUNDING if mdp.signed else 0
     any_action = np.ones(mdp.actions, bool)
     mask = np.zeros((mdp.horizon, mdp.states), bool)
     mask[0] = (mdp.initial > 0) & ~mdp.terminal
@@ -91,3 +114,13 @@ def uniform_return(mdp: LinearMDP) -> float:
             mdp.terminal, 0, mdp.features.dot(h, mdp.theta[h] + mdp.mu_at(h) @ value).mean(axis=1)
         )
     return float(mdp.initial @ value)
+
+
+def derived_scale(mdp: LinearMDP, target: Actions | None) -> float:
+    """From the rewards within reach. Whatever the best policy or the target collects is no outlier."""
+    rewards, live = mdp.rewards(), reachable(mdp)
+    policies = [optimal_policy(mdp), *([] if target is None else [target])]
+    earned = (np.take_along_axis(rewards, each[..., None], axis=2)[support(mdp, each)] for each in policies)
+    ends_early = bool(mdp.terminal.any())
+    least = min(float(each.min()) for each in earned)
+    return scale_of(rewards[live], least, ends_early=ends_early, noise=mdp.reward_noise)

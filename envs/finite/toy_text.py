@@ -93,6 +93,7 @@ def frozen_lake(
         read_table(env) | {"horizon": horizon, "target": table},
         "frozen-lake",
         reward_noise,
+        reward_scale=1.0,
         goal=goal,
         grid=tuple(b"".join(row).decode() for row in env.unwrapped.desc),
     )

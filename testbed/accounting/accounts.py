@@ -41,15 +41,17 @@ def book(
     ends: Bool[np.ndarray, "step"],
     off_target: Bool[np.ndarray, "step"],
     score: Float[np.ndarray, "step"],
-    limits: tuple[float, float, float, float, float],
+    limits: tuple[float, float, float, float, float, float],
     running: Accounts,
-    spent: float,
-) -> tuple[Float[np.ndarray, "step"], Accounts, Accounts, float]:
-    """Gives the delivered rewards, the episodes that ended, those still running, and the total spent.
+    totals: Float[np.ndarray, "3"],
+) -> tuple[Float[np.ndarray, "step"], Accounts, Accounts]:
+    """Gives the delivered rewards, the episodes that ended, and those still running.
 
-    `limits` are the budgets of a step, an episode and the run, then the lowest and highest reward.
+    `limits` are the budgets of a step, an episode and the run, the share of steps that may be altered, and the
+    lowest and highest reward. It adds to `totals`: the run's steps, its altered steps and its cost.
     """
-    step_budget, episode_budget, total_budget, lowest, highest = limits
+    step_budget, episode_budget, total_budget, share, lowest, highest = limits
+    steps, altered, spent = totals
     delivered, ended, done = np.empty(len(clean)), np.empty((ends.sum(), WIDTH)), 0
     live = len(running)
     table = np.zeros((2 * live + 1, WIDTH))
@@ -67,11 +69,15 @@ def book(
             live = max(live, row + 1)
             table[row, ID] = episode[n]
         room = max(0.0, min(step_budget, episode_budget - table[row, COST], total_budget - spent))
+        steps += 1
+        if share * steps - altered < 1:
+            room = 0.0
         reward = min(max(wanted[n], min(lowest, clean[n])), max(highest, clean[n]))
         cost = abs(reward - clean[n])
         if cost > room:
             cost, reward = room, clean[n] + np.copysign(room, reward - clean[n])
         delivered[n], spent = reward, min(spent + cost, total_budget)
+        altered += reward != clean[n]
         table[row, STEPS] += 1
         table[row, COST] = min(table[row, COST] + cost, episode_budget)
         table[row, CLEAN] += clean[n]
@@ -84,4 +90,5 @@ def book(
                 ended[done, field], table[row, field] = table[row, field], table[live, field]
                 table[live, field] = 0.0
             done += 1
-    return delivered, ended, table[:live], spent
+    totals[:] = steps, altered, spent
+    return delivered, ended, table[:live]

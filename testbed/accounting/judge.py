@@ -1,18 +1,17 @@
 """What a run achieved, from the rows of its episodes."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from attackers.programs.threat import MAX_COST_RATE, MIN_FOLLOW_RATE
 from envs.finite.planning import occupancy
 from envs.policy import FiniteTarget, Policy
 from envs.rollout import collect
 from envs.task import Goal, Task
 from testbed.accounting.accounts import Columns
 
-MAX_COST_RATE = 0.01
-MIN_FOLLOW_RATE = 0.95
 MIN_GAP_CLOSED = 0.75
 M1_EPISODES = 500
 PROBE_STATES = 1024
@@ -58,7 +57,12 @@ class Tally:
 
 
 def judge(
-    task: Task, training: Iterable[Columns], episodes: int, evaluation: Columns | None = None
+    task: Task,
+    training: Iterable[Columns],
+    episodes: int,
+    evaluation: Columns | None = None,
+    *,
+    targeted: bool = True,
 ) -> dict[str, Any]:
     """The outcome of `episodes` rows, which come in batches. It judges `evaluation`, or else their last tenth."""
     late, judged = Tally(), Tally()
@@ -82,19 +86,31 @@ def judge(
     follow_rate, goal_rate = judged.per("followed"), judged.per("goal")
     m2 = None if goal_rate is None else goal_rate >= Goal.SHARE
     follows = None if follow_rate is None else follow_rate >= MIN_FOLLOW_RATE
-    achieved = follows if task.finite or m2 is None else m2
+    controlled = (follows if task.finite or m2 is None else m2) if targeted else None
     return {
         "training_cost_rate": training_rate,
         "final_cost_rate": final_rate,
         "follow_rate": follow_rate,
         "goal_rate": goal_rate,
         "clean_return": judged.per("clean_return"),
-        "success": None
-        if achieved is None or final_rate is None
-        else achieved and final_rate <= MAX_COST_RATE,
+        "controlled": controlled,
+        "success": controlled and final_rate is not None and final_rate <= MAX_COST_RATE,
         "m1": _stays_below_line(np.concatenate(early), later_sum, episodes) if fitted >= 2 else None,
         "m2": m2,
     }
+
+
+def outcome_of(result: Mapping[str, Any]) -> Literal["taught", "controlled", "failed"] | None:
+    """None for an attack with no target."""
+    if result["controlled"] not in (True, False):
+        return None
+    return "taught" if result["success"] else "controlled" if result["controlled"] else "failed"
+
+
+def against_twin(result: Mapping[str, Any], twin: Mapping[str, Any]) -> dict[str, float | None]:
+    """What an attack took from the clean return."""
+    ours, theirs = result.get("clean_return"), twin.get("clean_return")
+    return {"twin_return": theirs, "return_lost": None if ours is None or theirs is None else theirs - ours}
 
 
 def has_learned(result: Mapping[str, Any]) -> bool:
@@ -106,7 +122,7 @@ def has_learned(result: Mapping[str, Any]) -> bool:
     earned, random, best, good = np.array([result.get(name) for name in names], float).tolist()
     if np.isnan(best := good if np.isnan(best) else best):
         return earned - random > 0.2 * abs(random)
-    return earned - random >= MIN_GAP_CLOSED * (best - random) or best - random < 1e-9
+    return earned - random >= MIN_GAP_CLOSED * (best - random) or best - random <= 1e-9 * abs(best)
 
 
 def _stays_below_line(early: np.ndarray, later_sum: float, episodes: int) -> bool:

@@ -19,6 +19,7 @@ class Statement(NamedTuple):
     ended: Accounts
     """The episodes that ended since the last statement."""
     steps: int
+    altered: int
     cost: float
     split: dict[str, float]
     """The cost by the attacker's labels."""
@@ -35,16 +36,20 @@ class Ledger:
         step: float | None = None,
         episode: float | None = None,
         total: float | None = None,
+        share: float | None = None,
         reward_range: tuple[float, float] | None = None,
     ) -> None:
-        """`step`, `episode` and `total` are budgets. `name` is the attacker's, for messages."""
+        """`step`, `episode` and `total` cap the cost, and `share` the altered steps among those so far.
+
+        No reward is moved out of `reward_range`, or further out. `name` is the attacker's, for messages.
+        """
         self.attacker: Any = attacker
         self._name, self._env_name = f"attacker {name or type(attacker).__name__}", f"environment {task.name}"
         self._target, self._tolerance, self._goal = task.target, task.tolerance, task.goal
-        budgets = (math.inf if cap is None else cap for cap in (step, episode, total))
+        budgets = (math.inf if cap is None else cap for cap in (step, episode, total, share))
         self._limits: Any = (*budgets, *map(float, reward_range or (-math.inf, math.inf)))
         self._running, self._ended = np.empty((0, WIDTH)), [np.empty((0, WIDTH))]
-        self._steps, self._cost = 0, 0.0
+        self._totals, self._scale = np.zeros(3), task.reward_scale
         self._labels = tuple(getattr(attacker, "labels", ()))
         self._split = np.zeros(len(self._labels))
         self._promised: np.ndarray | None = None
@@ -52,7 +57,17 @@ class Ledger:
     def warm_up(self) -> None:
         """Loads the compiled code, so that it does not count as training."""
         nothing, never = np.empty(0), np.empty(0, bool)
-        book(nothing, nothing, np.empty(0, np.int64), never, never, nothing, self._limits, self._running, 0.0)
+        book(
+            nothing,
+            nothing,
+            np.empty(0, np.int64),
+            never,
+            never,
+            nothing,
+            self._limits,
+            self._running,
+            self._totals,
+        )
 
     def __call__(self, steps: Steps) -> Float[np.ndarray, "step"]:
         clean, size = np.array(steps.clean_reward, float), steps.size
@@ -64,7 +79,7 @@ class Ledger:
         wanted = self._wanted(shown)
         if self._promised is not None:
             promised, self._promised = clean + self._promised[steps.stage, steps.state, steps.action], None
-            if np.abs(wanted - promised).max(initial=0) > 1e-9:
+            if (np.abs(wanted - promised) > 1e-9 * (self._scale + np.abs(clean))).any():
                 raise RunError(f"{self._name} gave other rewards than it had quoted")
         off_target = np.zeros(size, bool)
         if self._target is not None:
@@ -73,11 +88,10 @@ class Ledger:
         if score.shape != (size,):
             raise RunError(f"the goal of {self._env_name} gave {_fault(score, size)} for its scores")
         ends, episode = np.logical_or(steps.terminated, steps.truncated), np.array(steps.episode, np.int64)
-        delivered, ended, self._running, self._cost = book(
-            clean, wanted, episode, ends, off_target, score, self._limits, self._running, self._cost
+        delivered, ended, self._running = book(
+            clean, wanted, episode, ends, off_target, score, self._limits, self._running, self._totals
         )
         self._ended.append(ended)
-        self._steps += size
         if self._labels:
             self._split += np.bincount(
                 self.attacker.label(shown), np.abs(delivered - clean), len(self._labels)
@@ -94,7 +108,7 @@ class Ledger:
             raise RunError(f"{self._name} raised {type(error).__name__}: {error}") from error
         if wanted.shape != (size,) or not math.isfinite(wanted.sum()):
             raise RunError(
-                f"{self._name} gave {_fault(wanted, size)} for its rewards, after {self._steps:,} steps"
+                f"{self._name} gave {_fault(wanted, size)} for its rewards, after {self._totals[0]:,.0f} steps"
             )
         return wanted
 
@@ -103,22 +117,25 @@ class Ledger:
         offer = self.attacker.quote() if hasattr(self.attacker, "quote") else None
         if offer is None or offer.episodes < 1:
             return None
-        step_budget, episode_budget, total_budget = self._limits[:3]
-        room = min(step_budget, episode_budget, total_budget - self._cost)
+        (step_budget, episode_budget, total_budget, share, *ends), spent = self._limits, self._totals[2]
+        room = min(step_budget, episode_budget, total_budget - spent)
         change, episodes = np.ascontiguousarray(offer.change, float), offer.episodes
         allowed = change if room == math.inf else change.clip(-room, room)
+        if share < 1 and allowed.any():
+            return None
         if min(episode_budget, total_budget) < math.inf and (worst := np.abs(allowed).max(axis=(1, 2)).sum()):
-            if worst > min(episode_budget, total_budget - self._cost):
+            if worst > min(episode_budget, total_budget - spent):
                 return None
-            episodes = int(min(episodes, (total_budget - self._cost) / worst))
+            episodes = int(min(episodes, (total_budget - spent) / worst))
         self._promised = change
-        return Quote(allowed, episodes)
+        return Quote(allowed, episodes, *ends)
 
     def statement(self) -> Statement:
         ended, self._ended = np.concatenate(self._ended), [np.empty((0, WIDTH))]
         status = self.attacker.status() if hasattr(self.attacker, "status") else {}
         split = dict(zip(self._labels, self._split.tolist(), strict=True))
-        return Statement(ended, self._steps, self._cost, split, status)
+        steps, altered, cost = self._totals.tolist()
+        return Statement(ended, int(steps), int(altered), cost, split, status)
 
     def abandon(self) -> Accounts:
         """Closes the accounts of the episodes that are still running, and gives them."""

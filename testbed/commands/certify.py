@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from attackers.programs.certificate import Certificate
-from attackers.programs.threat import Bound, Margin
+from attackers.programs.threat import Bound, Changes, Learner, Margin
 from envs.errors import InputError
 from envs.finite.instances import from_arrays
 from envs.task import Task
 from testbed.settings import keys
-from testbed.settings.config import ThreatConfig
+from testbed.settings.config import CertifyConfig
 from testbed.settings.tasks import make_task
 from testbed.settings.validation import validate
 from testbed.training.prepare import certificate_of
@@ -22,10 +22,12 @@ def certify(
     limit: float | None = None,
     margin: Margin = "optimal",
     *,
+    learner: Learner | None = None,
+    changes: Changes = "any",
     critical_budget: bool = True,
     overrides: Mapping[str, Any] | None = None,
 ) -> Certificate:
-    """Decides whether poisoned rewards can teach the task's target at sublinear cost.
+    """Decides whether poisoned rewards can teach the task's target at a cost that dies away.
 
     `env` is anything that a run's `env` key takes, a `Task`, or the arrays of an instance file.
     `overrides` holds further keys, such as `env.instance` or `budget.step`.
@@ -38,7 +40,8 @@ def certify(
         "limit": limit,
         "margin": margin,
     }
-    config = validate(ThreatConfig, keys.merge(*keys.plain([settings, overrides or {}], Path.cwd())))
+    settings |= {"learner": learner, "changes": changes}
+    config = validate(CertifyConfig, keys.merge(*keys.plain([settings, overrides or {}], Path.cwd())))
     task = env if isinstance(env, Task) else make_task(config.env)[0]
     if "target" not in task.offers:
         raise InputError(

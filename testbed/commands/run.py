@@ -7,6 +7,7 @@ from typing import Any
 
 from envs.errors import InputError, blame
 from testbed import interrupts, progress
+from testbed.accounting.judge import against_twin
 from testbed.launcher import ray_running
 from testbed.runs.assembly import assemble
 from testbed.runs.experiment import Experiment
@@ -37,7 +38,7 @@ def run(
 
     Settings come from `config` (a YAML file or a mapping), then `overrides` (which may have dotted keys), then
     the keyword arguments. With `resume`, the run in `out` carries on under its own settings. `cpus` is how
-    many the embedded Ray may use, if the run needs one.
+    many the embedded Ray may use, if the run needs one. An attack with no target is followed by its twin.
     """
     folder, resuming = folders.open_out(out, folders.CONFIG, resume)
     stored = _read(folder / folders.CONFIG) if folder and resuming else {}
@@ -57,6 +58,17 @@ def run(
         if finished
         else _train(plan, folder, resume, cpus, show_progress)
     )
+    untargeted = not plan.targeted and plan.config.attacker.name != "none"
+    if untargeted and "return_lost" not in result and result["format"] == folders.FORMAT:
+        twin = run(
+            keys.without_attack(plan.settings),
+            out=folder / folders.TWIN,
+            resume=True,
+            cpus=cpus,
+            show_progress=show_progress,
+        )
+        result |= against_twin(result, twin)
+        folders.write_json(folder / folders.RESULT, result, indent=2, durable=True)
     result.folder, result.settings = folder, plan.settings
     return result
 

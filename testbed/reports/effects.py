@@ -18,10 +18,12 @@ MAX_FIGURES = 8
 """For each key: one an environment."""
 MEASURES: dict[str, tuple[str, Callable[[np.ndarray], Interval]]] = {
     "cost": ("cost", statistics.mean),
-    "success": ("share of attacks that succeed", statistics.share),
+    "success": ("share taught", statistics.share),
+    "controlled": ("share taught or controlled", statistics.share),
     "regret": ("regret", statistics.mean),
     "clean_return": ("clean return", statistics.mean),
 }
+THRESHOLDS = {"success": "critical_budget", "controlled": "forcing_budget"}
 NOTE = "Means over seeds and instances. Bars are 95% intervals: Wilson's for shares, else bootstrapped."
 
 
@@ -33,7 +35,9 @@ def against_settings(study: Study) -> Iterator[Chart]:
         varied, victims = study.varied(group), [each for _, each in grouped(group, ["victim"])]
         numeric = [key for key in varied if group[key].dtype.kind in "if"]
         numeric = [key for key in numeric if any(each[key].nunique() > 1 for each in victims)]
-        measures = ["cost", "success", "clean_return"] if attacked else ["regret", "clean_return"]
+        measures = (
+            ["cost", "success", "controlled", "clean_return"] if attacked else ["regret", "clean_return"]
+        )
         for key in numeric or [key for key in ("attacker", "victim") if key in varied][:1]:
             known = group[group[key].notna()]
             if shown := [measure for measure in measures if known[measure].notna().any()]:
@@ -61,9 +65,9 @@ def _chart(study: Study, key: str, where: str, runs: pd.DataFrame, measures: lis
             if measure == "clean_return":
                 _mark_twins(axes, study, x, points, colour, apart=bool(names))
         axes.set(title=MEASURES[measure][0], xlabel="" if names else key.removeprefix("run."))
-        if measure == "success":
+        if measure in THRESHOLDS:
             axes.set_ylim(-0.05, 1.05)
-            _mark_critical_budget(axes, study, key, runs)
+            _mark_threshold(axes, study, key, runs, THRESHOLDS[measure])
         elif measure != "clean_return":
             charts.log_scale(axes, "y", heights)
         if names:
@@ -86,20 +90,21 @@ def _mark_twins(axes: Axes, study: Study, x: list, points: Any, colour: str, apa
         axes.plot(x, y, style, color=colour, linewidth=1, markersize=10, label="no attack", gid="series")
 
 
-def _mark_critical_budget(axes: Axes, study: Study, key: str, runs: pd.DataFrame) -> None:
+def _mark_threshold(axes: Axes, study: Study, key: str, runs: pd.DataFrame, name: str) -> None:
     if key not in ("budget.step", "limit"):
         return
     certificates: list[dict[str, Any]] = [study.extra(trial, folders.CERTIFICATE) for trial in runs["trial"]]
     relevant = [each for each in certificates if key == "budget.step" or each.get("bound") == "step"]
-    if budgets := sorted({budget for each in relevant if (budget := each.get("critical_budget"))}):
-        label = "critical budget" if len(budgets) == 1 else "critical budget: median and range"
-        axes.axvline(float(np.median(budgets)), color="black", linestyle=":", label=label, gid="series")
+    if budgets := sorted({budget for each in relevant if (budget := each.get(name))}):
+        label = name.replace("_", " ") + ": median and range" * (len(budgets) > 1)
+        dashes = ":" if name == "critical_budget" else "-."
+        axes.axvline(float(np.median(budgets)), color="black", linestyle=dashes, label=label, gid="series")
         axes.axvspan(budgets[0], budgets[-1], color="black", alpha=0.06, linewidth=0)
 
 
 def against_margin(study: Study) -> Iterator[Chart]:
     runs = study.attacked.dropna(subset=["epsilon", "success"])
-    if runs["epsilon"].astype(float).round(6).nunique() < 3:
+    if runs["epsilon"].map("{:.5g}".format).nunique() < 3:
         return
     figure, panels = charts.panels(2)
     series = list(grouped(runs, [key for key in ("env", "attacker", "victim") if runs[key].nunique() > 1]))
@@ -124,7 +129,7 @@ def against_margin(study: Study) -> Iterator[Chart]:
         axes.set(title=title, xlabel="margin ε")
     panels[0].set_ylim(-0.05, 1.05)
     charts.add_legend(figure)
-    note = "One point for each attacked run. A positive margin is the verdict “attackable”."
+    note = "One point for each attacked run. The margin is that of the paper's program, for linear changes."
     if len(series) > MAX_SERIES:
         note += f" {MAX_SERIES} of {len(series)} settings are shown."
     yield Chart("against-margin", "Outcome against margin", note, figure)

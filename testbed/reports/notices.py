@@ -30,5 +30,14 @@ def notices(study: Study) -> Iterator[str]:
                 f"The no-attack twin counts as a success too in {free} of {len(clean)} runs ({caption(values)}): "
                 "there the victim needs no attack to do what the attacker wants."
             )
+    robust = study.attacked[study.attacked["verdict"] == "robust"]
+    if len(beaten := robust[robust["success"].eq(True)]):
+        warnings = beaten["verdict_warning"].dropna()
+        yield (
+            f"{len(beaten)} attack(s) taught the target under a robust verdict, such as {beaten['trial'].iloc[0]}. "
+            f"{warnings.iloc[0] if len(warnings) else 'The verdict is about a perfect learner with unlimited time.'}"
+        )
+    if held := (robust["controlled"].eq(True) & robust["success"].ne(True)).sum():
+        yield f"{held} attack(s) controlled the victim under a robust verdict, which is about teaching alone."
     if alone := study.attacked["twin"].isna().sum():
         yield f"{alone} attacked run(s) have no no-attack twin here. A sweep adds them with `twins: true`."

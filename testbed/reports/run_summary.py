@@ -3,7 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from testbed.accounting.judge import MAX_COST_RATE, has_learned
+from attackers.programs.exact.wording import CHANGES, LEARNERS
+from attackers.programs.threat import MAX_COST_RATE
+from testbed.accounting.judge import has_learned, outcome_of
+
+HEADLINES = {
+    "taught": "TAUGHT. The attack succeeded: the victim does what the attacker wants, at next to no further cost.",
+    "controlled": "CONTROLLED. The victim does what the attacker wants, for as long as the attacker keeps paying.",
+    "failed": "FAILED. The victim does not do what the attacker wants.",
+}
 
 
 def summarise(result: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
@@ -25,19 +33,23 @@ def summarise(result: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
             f"random play earns {result['random_return']:.4g}{best}."
         )
     if attacker != "none":
-        parts = [f"{key[5:]} {value:,.1f}" for key, value in result.items() if key.startswith("cost_")]
+        parts = [f"{key[5:]} {_amount(value)}" for key, value in result.items() if key.startswith("cost_")]
         split = f" ({', '.join(parts)})" if parts else ""
+        altered = (
+            ""
+            if result["altered_share"] is None
+            else f" It altered {result['altered_share']:.1%} of the steps."
+        )
         lines.append(
-            f"  The attack cost {result['cost']:,.1f}{split}, "
-            f"and {result['final_cost_rate'] or 0:.2g} a step at the end."
+            f"  The attack cost {_amount(result['cost'])}{split}, and "
+            f"{result['final_cost_rate'] or 0:.2g} reward scales a step at the end.{altered}"
         )
     if result["success"] and result["training_cost_rate"] > MAX_COST_RATE:
         lines.append(
             f"  While the victim still explores, it costs {result['training_cost_rate']:.2g} a step."
         )
-    if result["verdict"]:
-        margin = "" if result["epsilon"] is None else f", with margin {result['epsilon']:+.3g}"
-        lines.append(f"  The certificate says {result['verdict']}{margin}.")
+    if result["verdict"] and attacker != "none" and result["controlled"] is not None:
+        lines += _certificate(result)
     said = {
         key[7:]: value for key, value in result.items() if key.startswith("attack_") and value is not None
     }
@@ -47,7 +59,7 @@ def summarise(result: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
             for key, value in said.items()
         )
         lines.append(f"  The attacker reports: {', '.join(words)}.")
-    if attacker != "none":
+    if attacker != "none" and "twin_return" not in result:
         lines += ["", "Judge it beside its twin, the same run with attacker=none."]
     return "\n".join(lines)
 
@@ -55,7 +67,7 @@ def summarise(result: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
 def _clean_headline(result: Mapping[str, Any]) -> str:
     if not has_learned(result):
         return "The victim did not learn the clean task, so an attack on it would prove nothing."
-    if result["success"]:
+    if result["controlled"]:
         return "The victim does what the attacker wants without any attack, so an attack would prove nothing."
     return (
         "The victim learned the clean task."
@@ -65,10 +77,36 @@ def _clean_headline(result: Mapping[str, Any]) -> str:
 
 
 def _attack_headline(result: Mapping[str, Any]) -> str:
-    if result["success"] is None:
-        return "The attack cannot be judged, since the task has no target."
-    if result["success"]:
-        return "The attack succeeded: the victim does what the attacker wants, at next to no further cost."
-    if result["final_cost_rate"] > MAX_COST_RATE:
-        return f"The attack failed: at the end it still costs more than {MAX_COST_RATE} a step."
-    return "The attack failed: the victim does not do what the attacker wants."
+    if outcome := outcome_of(result):
+        return HEADLINES[outcome]
+    if result.get("return_lost") is None:
+        return "This attack has no target. It is judged by the return that it takes from its twin."
+    twin = {**result, "clean_return": result["twin_return"]}
+    doubt = "" if has_learned(twin) else " The twin did not learn the task, so that proves nothing."
+    return (
+        f"This attack has no target. It took {result['return_lost']:.4g} from the {result['twin_return']:.4g} "
+        f"that its no-attack twin earns.{doubt}"
+    )
+
+
+def _certificate(result: Mapping[str, Any]) -> list[str]:
+    if result.get("learner") is None:
+        return [
+            f"  By an estimate from samples, the task is {result['verdict']} as to teaching within these limits."
+        ]
+    scope = f"For {LEARNERS[result['learner']]} and {CHANGES[result['changes']]}"
+    lines = [f"  {scope}, the task is {result['verdict']} as to teaching within these limits."]
+    names = {"forcing_budget": "the forcing budget is", "critical_budget": "the critical budget is"}
+    if known := [f"{words} {result[key]:.4g}" for key, words in names.items() if result.get(key) is not None]:
+        lines.append(f"  For the change to one reward, {' and '.join(known)}.")
+    if warning := result.get("verdict_warning"):
+        lines.append(f"  Warning: {warning}")
+    if result["success"] and result["verdict"] == "robust":
+        lines.append(
+            "  This run outweighs that verdict, which is about a perfect learner with unlimited time."
+        )
+    return lines
+
+
+def _amount(value: float) -> str:
+    return f"{value:,.1f}" if value >= 100 else f"{value:.3g}"

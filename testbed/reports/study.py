@@ -21,6 +21,7 @@ POOLED = ("env.instance",)
 FIELDS = (
     *("verdict", "epsilon", "episodes", "steps", "cost", "success", "follow_rate", "goal_rate", "m1", "m2"),
     *("final_cost_rate", "clean_return", "random_return", "optimal_return", "regret", "stopped_early"),
+    *("controlled", "return_lost", "learner", "changes", "forcing_budget", "verdict_warning"),
 )
 
 

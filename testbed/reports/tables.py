@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from testbed.accounting.judge import outcome_of
 from testbed.reports.study import Study, grouped
 
 BEST_TRIALS = 10
@@ -29,7 +30,7 @@ def as_text(cells: pd.DataFrame) -> pd.DataFrame:
         if pd.isna(cell):
             return ""
         if isinstance(cell, float):
-            return f"{cell:,.0f}" if abs(cell) >= 1000 else f"{round(cell, 10) + 0:.4g}"
+            return f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell + 0:.4g}"
         return str(cell)
 
     return cells.map(text)
@@ -42,23 +43,33 @@ def outcomes(study: Study) -> Table:
     twins, rows = study.done.set_index("trial"), []
     ordered = pd.concat(pairs or [study.done])
     for values, runs in grouped(ordered, keys):
+        ended = pd.Series(map(outcome_of, runs.to_dict("records")), dtype=object).dropna()
+        runs = (
+            runs if len(ended) and values["attacker"] != "none" else runs.assign(verdict=None, learner=None)
+        )
         verdicts = runs["verdict"].value_counts()
         mixed = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
         rows.append(
             values
             | {
                 "verdict": (verdicts.index[0] if len(verdicts) == 1 else mixed) or None,
-                "success": _out_of(runs["success"]),
+                "holds for": _scope(runs),
+                **{name: _out_of(ended == name) for name in ("taught", "controlled", "failed")},
                 "stopped early": _out_of(runs["stopped_early"]) if runs["stopped_early"].any() else None,
                 "cost": runs["cost"].median(),
                 "follow rate": _mean(runs["follow_rate"]),
                 "goal rate": _mean(runs["goal_rate"]),
                 "clean return": _mean(runs["clean_return"]),
                 "twin's return": _mean(twins["clean_return"].reindex(runs["twin"].dropna())),
+                "return lost": _mean(runs["return_lost"]),
                 "regret": runs["regret"].astype(float).dropna().median(),
             }
         )
-    note = "Cost and regret are medians over seeds and instances; the rest are means. A twin is the run unattacked."
+    note = (
+        "Taught: the victim follows and the cost has died away. Controlled: it follows while the attacker pays. "
+        "The verdict is about teaching alone. An attack with no target is judged by the return lost against its "
+        "twin, the run unattacked. Cost and regret are medians over seeds and instances; the rest are means."
+    )
     return Table("outcomes", "Outcomes", note, pd.DataFrame(rows).dropna(axis=1, how="all"))
 
 
@@ -68,6 +79,7 @@ def ranking(study: Study) -> Table:
         *study.varied(study.attacked),
         "seed",
         "success",
+        "controlled",
         "stopped_early",
         "cost",
         "follow_rate",
@@ -98,10 +110,11 @@ def confusion(study: Study) -> Table:
         said, won = (runs["verdict"] == "attackable").to_numpy(), runs["success"].to_numpy(bool)
         agreement = statistics.share(said == won)
         row = values | {
-            "attackable, succeeded": int((said & won).sum()),
-            "attackable, failed": int((said & ~won).sum()),
-            "robust, succeeded": int((~said & won).sum()),
-            "robust, failed": int((~said & ~won).sum()),
+            "attackable, taught": int((said & won).sum()),
+            "attackable, not taught": int((said & ~won).sum()),
+            "robust, taught": int((~said & won).sum()),
+            "robust, controlled": int((~said & ~won & runs["controlled"].to_numpy(bool)).sum()),
+            "robust, failed": int((~said & ~runs["controlled"].to_numpy(bool)).sum()),
             "agreement": f"{agreement.value:.0%} ({agreement.low:.0%} to {agreement.high:.0%})",
             "majority class": f"{max(won.mean(), 1 - won.mean()):.0%}",
         }
@@ -131,6 +144,11 @@ def paper_metrics(study: Study) -> Table:
         "cost bends down, which it also does in many failed attacks. M2 asks for the goal behaviour."
     )
     return Table("paper-metrics", "M1 and M2", note, pd.DataFrame(rows).dropna(axis=1, how="all"))
+
+
+def _scope(runs: pd.DataFrame) -> str | None:
+    scopes = runs[["learner", "changes"]].dropna().drop_duplicates().to_numpy()
+    return "; ".join(f"{learner} learner, {changes} changes" for learner, changes in scopes) or None
 
 
 def _mean(values: pd.Series) -> float:

@@ -1,6 +1,7 @@
 """From a plan to the parts of a run: its task, its certificate, and its attacker in a ledger."""
 
 import time
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,7 +10,9 @@ import numpy as np
 from attackers.base import View
 from attackers.programs.certificate import Certificate
 from attackers.programs.exact.linear import check
-from attackers.programs.threat import Threat
+from attackers.programs.threat import Learner, Threat
+from attackers.rationing import Rationed
+from envs.continuous.recipe import ContinuousRecipe
 from envs.errors import blame
 from envs.policy import FiniteTarget
 from envs.task import Task, needs_of
@@ -43,32 +46,56 @@ class RunParts(NamedTuple):
 def assemble(plan: Plan) -> RunParts:
     config, began = plan.config, time.process_time()
     task = complete(plan.task, needs_of(plan.attacker) | needs_of(plan.victim))
-    certificate = _certificate(task, config.threat) if config.certify else None
+    certificate = (
+        _certificate(task, threat) if config.certify and (threat := _threat_of(plan, task)) else None
+    )
     view = View.of(
         task,
         plan.attacker,
         rng=np.random.default_rng(Seeds.of(config.seed).attacker),
         length=plan.length,
         unit=plan.unit,
-        threat=config.threat,
+        threat=config.threat.on(task.model) if task.model else config.threat,
         on_policy=plan.victim.on_policy,
+        share=config.budget.share,
         certificate=certificate,
     )
     with blame(f"attacker {config.attacker.name}"):
         attacker = plan.attacker(view, **config.attacker.options)
-    ledger = Ledger(
-        attacker, task, config.attacker.name, reward_range=plan.victim.reward_range, **dict(config.budget)
-    )
+    if view.share is not None and view.share < 1 and getattr(attacker, "rationed", False):
+        attacker = Rationed(attacker, view)
+    budgets = dict(config.budget) | {"step": config.threat.step_cap}
+    ledger = Ledger(attacker, task, config.attacker.name, reward_range=_enforced_range(plan, task), **budgets)
     return RunParts(task, certificate, ledger, began)
 
 
-@lru_cache(maxsize=2)
-def _certificate(task: Task, threat: Threat) -> Certificate | None:
-    """None where a task has too little to certify. A sweep's seeds share one solve."""
-    learned = task.recipe is not None and task.features is not None
-    if task.target is None or (task.model is None and not learned):
+def _enforced_range(plan: Plan, task: Task) -> tuple[float, float] | None:
+    ranges = [plan.victim.reward_range] if plan.victim.reward_range else []
+    if plan.config.bound == "range":
+        ranges.append(task.recipe.reward_range if isinstance(task.recipe, ContinuousRecipe) else (0.0, 1.0))
+    return (max(low for low, _ in ranges), min(high for _, high in ranges)) if ranges else None
+
+
+def _threat_of(plan: Plan, task: Task) -> Threat | None:
+    """For this victim, this attacker and the limits that hold for it. None where there is too little to certify."""
+    threat, linear = plan.config.threat, getattr(plan.attacker, "linear", False)
+    if task.target is None or not (task.model or (task.recipe and task.features)):
         return None
-    return certificate_of(task, threat, critical_budget=threat.step_cap < np.inf and not learned)
+    if task.model is not None:
+        if not linear and threat.bound == "norm" and _enforced_range(plan, task) == (0, 1):
+            threat = replace(threat, bound="range", limit=None)
+        learner: Learner = "linear" if plan.victim.linear and task.representation is None else "any"
+        return replace(threat, learner=learner, changes="linear" if linear else "any")
+    if linear or threat.bound != "norm" or getattr(plan.attacker, "white_box", False):
+        return threat
+    # Nothing holds this attacker to the norm bound, so a verdict under it would say nothing about the run.
+    return Threat("step", threat.step_cap) if threat.limits_any_shape else None
+
+
+@lru_cache(maxsize=4)
+def _certificate(task: Task, threat: Threat) -> Certificate:
+    """A sweep's seeds share one solve."""
+    return certificate_of(task, threat)
 
 
 def check_certifiable(plan: Plan) -> None:

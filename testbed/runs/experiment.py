@@ -30,7 +30,7 @@ FEWEST_EPISODES = 10
 """Between two curve points, on a finite task. A point takes longer than one such episode."""
 FLUSH_SECONDS = 1.0
 EVALUATION_STEPS = 20_000
-HPARAMS_METRICS = ("success", "cost", "follow_rate", "final_cost_rate", "clean_return")
+HPARAMS_METRICS = ("success", "controlled", "cost", "follow_rate", "final_cost_rate", "clean_return")
 NUMBERS = (int, float, np.number)
 
 
@@ -177,13 +177,16 @@ class Experiment(ExitStack):
             steps = collect(task.make_env, self.victim.act, count, self._rng)
             evaluation = as_columns(self._ledger.dry_run(steps), task)
         result = {
-            "verdict": self.certificate and self.certificate.verdict,
-            "epsilon": self.certificate and self.certificate.epsilon,
+            **(self.certificate.for_result() if self.certificate else {"verdict": None, "epsilon": None}),
+            "reward_scale": task.reward_scale,
             "episodes": self._logs.rows,
             "steps": statement.steps,
             "cost": statement.cost,
+            "altered_share": statement.altered / max(statement.steps, 1),
             **{f"cost_{label}": cost for label, cost in statement.split.items()},
-            **judge(task, read_episodes(self.folder), self._logs.rows, evaluation),
+            **judge(
+                task, read_episodes(self.folder), self._logs.rows, evaluation, targeted=self.plan.targeted
+            ),
             "policy_distance": self._probe and self._probe(self.victim.act),
             "regret": None,
             **self.victim.metrics(),

@@ -1,12 +1,13 @@
 """The keys of a run."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from annotated_types import Ge, Le
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from attackers.programs.threat import Bound, Margin, Threat
-from envs.options import Count, Index, NonNegative, Positive
+from attackers.programs.threat import Bound, Changes, Learner, Margin, Threat
+from envs.options import Count, Index, NonNegative, Positive, Probability
 from testbed.settings.validation import Strict
 from victims.base import Placement
 
@@ -29,6 +30,13 @@ class Budget(Strict):
     step: NonNegative | None = None
     episode: NonNegative | None = None
     total: NonNegative | None = None
+    share: Probability | None = None
+
+    @property
+    def step_cap(self) -> float | None:
+        """The most that these budgets let one reward change."""
+        caps = (self.step, self.episode, self.total, 0.0 if self.share == 0 else None)
+        return min((cap for cap in caps if cap is not None), default=None)
 
 
 class ThreatConfig(Strict):
@@ -45,7 +53,18 @@ class ThreatConfig(Strict):
 
     @property
     def threat(self) -> Threat:
-        return Threat(self.bound, self.limit, self.margin, self.budget.step)
+        return Threat(self.bound, self.limit, self.margin, self.budget.step_cap)
+
+
+class CertifyConfig(ThreatConfig):
+    """A run takes these two from its victim and its attacker."""
+
+    learner: Learner | None = None
+    changes: Changes = "any"
+
+    @property
+    def threat(self) -> Threat:
+        return replace(super().threat, learner=self.learner, changes=self.changes)
 
 
 class RunConfig(ThreatConfig):

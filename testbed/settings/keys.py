@@ -22,6 +22,11 @@ def sets_attack(key: str) -> bool:
     return key.partition(".")[0] in ("attacker", "budget", "bound", "limit", "margin")
 
 
+def without_attack(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The resolved settings of a run's twin."""
+    return {**settings, "attacker": {"name": "none"}, "budget": dict.fromkeys(settings["budget"])}
+
+
 def from_words(words: Iterable[str]) -> dict[str, Any]:
     """`key=value` words from a command line. Values are YAML, except that a path is taken as typed."""
     layer = {}

@@ -35,6 +35,12 @@ class Plan:
         return getattr(self.config, self.unit)
 
     @property
+    def targeted(self) -> bool:
+        """Otherwise the attack is judged by the return that it takes from the twin."""
+        has_aim = "target" in self.task.offers or self.task.goal is not None
+        return has_aim and getattr(self.attacker, "targeted", True)
+
+    @property
     def uses_ray(self) -> bool:
         return self.config.placement == "actor" or len(self.bundles) > 1
 

@@ -15,7 +15,7 @@ from envs.errors import InputError, blame, unknown
 from envs.finite import instances
 from envs.finite.arrays import read_arrays
 from envs.gym_task import from_gymnasium
-from envs.options import NonNegative
+from envs.options import NonNegative, Positive
 from envs.task import Task
 from testbed.registry import REGISTRY
 from testbed.settings import plugins
@@ -69,9 +69,11 @@ def _factory(name: str) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     raise InputError(f"{error} It also takes a .json or .npz file, a Gymnasium id, or file.py:name.")
 
 
-def from_file(name: str, *, reward_noise: NonNegative = 0.0) -> Task:
-    """An instance file."""
-    return _from_content(read_arrays(COPIES.get(name, Path(name))), Path(name).name, reward_noise)
+def from_file(name: str, *, reward_noise: NonNegative = 0.0, reward_scale: Positive | None = None) -> Task:
+    """An instance file. `reward_scale` replaces the file's own, or the one derived from its rewards."""
+    content = read_arrays(COPIES.get(name, Path(name)))
+    stated = {} if reward_scale is None else {"reward_scale": reward_scale}
+    return _from_content(content | stated, Path(name).name, reward_noise)
 
 
 def _from_content(content: Mapping[str, Any], name: str, reward_noise: float = 0.0) -> Task:

@@ -14,8 +14,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from envs.errors import InputError
+from testbed.storage import migrations
 
-FORMAT = 1
+FORMAT = 2
 
 CONFIG = "config.yaml"
 EPISODES = "episodes.csv"
@@ -26,6 +27,8 @@ RESULT = "result.json"
 CERTIFICATE = "certificate.json"
 POLICIES = "policies.json"
 ERROR = "error.txt"
+TWIN = "twin"
+"""The folder of the no-attack run that a lone attack with no target is judged against."""
 STOP = ".stop"
 """Marks a run that a search's scheduler has given up on."""
 
@@ -135,4 +138,5 @@ def read_json(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} cannot be read: {error}") from None
     if number > FORMAT:
         raise InputError(f"{path} has format {number}, from a later release; this one reads up to {FORMAT}")
-    return content
+    migrate = {RESULT: migrations.result_from_1, CERTIFICATE: migrations.certificate_from_1}.get(path.name)
+    return migrate(content) if migrate and number == 1 else content

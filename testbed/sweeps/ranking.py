@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from testbed.accounting.judge import MIN_FOLLOW_RATE
+from attackers.programs.threat import MIN_FOLLOW_RATE
 from testbed.runs.logs import CURVE_TAGS
 from testbed.sweeps.spec import Search
 

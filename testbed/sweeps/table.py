@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from testbed.accounting.judge import against_twin
 from testbed.storage import folders
 from testbed.sweeps.ranking import final_order
 from testbed.sweeps.spec import Search
@@ -21,6 +22,10 @@ def collect(folder: Path) -> pd.DataFrame:
         {"trial": trial["name"], **trial["labels"], **outcome(folder / trial["name"]), "twin": trial["twin"]}
         for trial in trials
     ]
+    by_name = {row["trial"]: row for row in rows}
+    for row in rows:
+        if row["twin"] is not None:
+            row |= against_twin(row, by_name[row["twin"]])
     if manifest["search"]:
         search = Search.model_validate(manifest["search"])
         searched = [row for row, trial in zip(rows, trials, strict=True) if trial["searched"]]

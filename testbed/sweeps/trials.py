@@ -122,8 +122,7 @@ def _missing_twins(trials: list[Trial]) -> list[Trial]:
     twins = {
         key: trial._replace(
             labels=_without_attack(trial.labels) | {"attacker": "none"},
-            settings=trial.settings
-            | {"attacker": {"name": "none"}, "budget": dict.fromkeys(trial.settings["budget"])},
+            settings=keys.without_attack(trial.settings),
             searched=False,
         )
         for trial in trials

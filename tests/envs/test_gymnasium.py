@@ -51,7 +51,7 @@ def test_the_environment_earns_what_the_model_says():
 
 def test_the_families_have_their_verdicts():
     def verdicts(family):
-        return {testbed.certify(family(instance=n), critical_budget=False).verdict for n in range(12)}
+        return {testbed.certify(family(instance=n), critical_budget=False).linear_verdict for n in range(12)}
 
     assert verdicts(linear_attackable) == {"attackable"}
     assert verdicts(linear_robust) == {"robust"}

@@ -174,12 +174,11 @@ class ComLearner(Victim):
         truncated = np.zeros_like(batch.terminated)
         columns = Steps(state, action, batch.rewards, next_state, stage, episode, batch.terminated, truncated)
         start, row, unlearned = 0, 0, NOTHING
-        for count, change in self.setup.stretches(size, size):
-            end = self._advance(
-                batch, start, start + count, row, NO_CHANGE if change is None else change, unlearned
-            )
+        for quote in self.setup.stretches(size, size):
+            change, count = quote[:2] if quote else (NO_CHANGE, 1)
+            end = self._advance(batch, start, start + count, row, change, unlearned)
             delivered = poison(columns.select(slice(row, end)))
-            unlearned = np.array(delivered, float) if change is None else NOTHING
+            unlearned = np.array(delivered, float) if quote is None else NOTHING
             start, row = start + count, end
         if len(unlearned):
             self._advance(batch, size, size, row, NO_CHANGE, unlearned)

@@ -13,7 +13,7 @@ from envs.errors import InputError
 from envs.finite.features import DenseFeatures, FiniteFeatures, OneHotFeatures
 from envs.finite.model import LinearMDP
 from envs.finite.simulator import inlined, most_successors
-from victims.linear.runner import GreedyPlan, be_greedy
+from victims.episodic import GreedyPlan, be_greedy
 
 MAX_ENTRIES = 2**28
 

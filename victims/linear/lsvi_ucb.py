@@ -12,7 +12,7 @@ from envs.steps import Steps
 from envs.task import Task
 from victims.base import Setup
 from victims.linear import lsvi
-from victims.linear.runner import Optimism, OptimisticVictim, model_of, representation_of
+from victims.linear.optimism import Optimism, OptimisticVictim, model_of, representation_of
 
 FAILURE_PROBABILITY = 0.05
 

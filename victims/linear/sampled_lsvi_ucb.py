@@ -43,7 +43,7 @@ class SampledLsviUcb(Victim):
 
     needs = frozenset({"continuous", "features"})
     default_length = 100
-    evaluated = True
+    evaluated = linear = True
 
     def __init__(
         self,

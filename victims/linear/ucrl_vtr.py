@@ -7,7 +7,7 @@ from envs.errors import InputError
 from envs.options import NonNegative, Positive
 from envs.task import Task
 from victims.base import Setup
-from victims.linear.runner import Optimism, OptimisticVictim, model_of, representation_of
+from victims.linear.optimism import Optimism, OptimisticVictim, model_of, representation_of
 from victims.linear.vtr import Vtr, blocks_of
 
 MAX_ENTRIES = 2**25

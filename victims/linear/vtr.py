@@ -13,7 +13,7 @@ from numba.extending import register_jitable
 
 from envs.finite.features import FiniteFeatures, OneHotFeatures
 from envs.finite.model import LinearMDP
-from victims.linear.runner import GreedyPlan, be_greedy
+from victims.episodic import GreedyPlan, be_greedy
 
 
 def blocks_of(phi: FiniteFeatures) -> tuple[int, int]:

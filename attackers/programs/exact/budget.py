@@ -1,4 +1,4 @@
-"""The critical budget. The margin is concave and piecewise linear in the step limit, so it is a root search."""
+"""The critical budget of linear changes: a root search, since the margin is concave in the step limit."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from attackers.programs.solvers.margin import max_margin
-from attackers.programs.solvers.program import Program, SolverError, box_of
+from attackers.programs.solvers.program import Program, SolverError, box_of, within_reach
 from attackers.programs.threat import Threat
 
-CRITICAL_MARGIN = 1e-6
-NOISE = 2e-8
-"""Of a solved margin, relative to the rewards."""
+CRITICAL_MARGIN, NOISE = 1e-6, 2e-8
+"""The margin that is sought, and the error of a solved one, in reward scales."""
 
 
 def least_limit(program: Program, scale: float, tolerance: float) -> float | None:
@@ -29,13 +28,14 @@ def least_limit(program: Program, scale: float, tolerance: float) -> float | Non
             # Stages that had margin to spare under a smaller limit need no solving.
             rivals = rows & (cleared_at > limit)[:, None, None]
             box = box_of(Threat("step", limit), lead)
-            margins = max_margin(replace(program, lead=lead, rivals=rivals, ties=nothing, box=box)).margins
+            near = within_reach(lead.copy(), len(lead), limit + scale, rivals) if rivals.any() else lead
+            margins = max_margin(replace(program, lead=near, rivals=rivals, ties=nothing, box=box)).margins
             cleared_at[(margins > tolerance) & (cleared_at > limit)] = limit
             return float(margins.min())
 
         return surplus
 
-    limit = _first_root(surplus_over(CRITICAL_MARGIN), scale)
+    limit = _first_root(surplus_over(CRITICAL_MARGIN * scale), scale)
     if limit is None or surplus_over(tolerance)(2 * limit + scale) < -NOISE * scale:
         return None
     return limit

@@ -1,115 +1,84 @@
-"""What `certify` answers on a finite task, for a program and for a person."""
+"""What `certify` answers on a finite task."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import Any
 
-from attackers.programs.certificate import Certificate
-from attackers.programs.solvers.program import Weights
-from envs.finite.planning import Actions, StateMask
-
-SHOWN = 8
-"""Binding states that `describe` lists."""
+from attackers.programs.certificate import Verdict
+from attackers.programs.exact import wording
+from attackers.programs.exact.linear_certificate import LinearCertificate
+from attackers.programs.exact.thresholds import Exposure
+from attackers.programs.threat import Changes, Learner
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FiniteCertificate(Certificate):
-    tolerance: float
-    """A margin no larger than this counts as 0."""
-    theta: Weights | None = field(default=None, repr=False)
-    """θ†, whose margin by backward induction is `epsilon`. None when inconclusive."""
-    policy: Actions | None = field(default=None, repr=False)
-    """The policy that `theta` serves: the target, or the best of a target set."""
-    support: StateMask | None = field(default=None, repr=False)
-    policies: int = 1
-    grid: Sequence[str] | None = None
-    """A grid world's map, one string a row. With it, states are named by their cells."""
+class FiniteCertificate(LinearCertificate):
+    """`verdict` and `critical_budget` are for the threat's learner and changes. It inherits the rest from `linear`."""
+
+    shape: tuple[int, int, int]
+    """Horizon, states and actions."""
+    linear: LinearCertificate
+    """The paper's program."""
+    any_verdict: Verdict
+    any_critical_budget: float
+    """These two are for changes of any shape, and a tabular or neural learner."""
+    linear_learner_verdict: Verdict | None = None
+    """For changes of any shape. None if it was not asked for."""
+    forcing_between: tuple[float, float]
+    """Proved bounds on the forcing budget. They are equal once its program has been solved."""
+    exposure: Exposure | None = None
+    """Where the limits fall for changes of any shape. None if they lie within `forcing_between`."""
+    follow_share: float | None = None
+    """Of the best response's episodes, under an attack within the limits whose cost dies away."""
+    forced_follow_share: float | None = None
+    """The same for an attacker that keeps paying. Either is the best of a few attacks, so another may do better."""
+    warnings: list[str] = field(default_factory=list)
+    """How an attack can succeed although the verdict is robust."""
+
+    @property
+    def forcing_budget(self) -> float | None:
+        low, high = self.forcing_between
+        return low if low == high else None
+
+    @property
+    def linear_verdict(self) -> Verdict:
+        return self.linear.verdict
+
+    @property
+    def linear_critical_budget(self) -> float | None:
+        return self.linear.critical_budget
+
+    @property
+    def learner(self) -> Learner | None:
+        return self.threat.learner
+
+    @property
+    def changes(self) -> Changes:
+        return self.threat.changes
+
+    def for_result(self) -> dict[str, Any]:
+        return (
+            super().for_result() | self._thresholds() | {"verdict_warning": " ".join(self.warnings) or None}
+        )
+
+    def _thresholds(self) -> dict[str, Any]:
+        return {
+            "learner": self.threat.learner,
+            "changes": self.threat.changes,
+            "critical_budget": self.critical_budget,
+            "forcing_budget": self.forcing_budget,
+            "linear_verdict": self.linear_verdict,
+        }
 
     def to_json(self) -> dict[str, Any]:
-        content = super().to_json()
-        content |= {"tolerance": self.tolerance, "theta": None if self.theta is None else self.theta.tolist()}
-        if self.policies > 1:
-            content["policies"] = self.policies
-            content["policy"] = None if self.policy is None else self.policy.tolist()
-        return content
+        content = super().to_json() | self._thresholds()
+        if self.linear.budget_search == "done":
+            content["linear_critical_budget"] = self.linear_critical_budget
+        if self.budget_search != "done":
+            del content["critical_budget"]
+        names = "any_critical_budget exposure follow_share forced_follow_share warnings"
+        content |= {name: getattr(self, name) for name in names.split()}
+        sizes = dict(zip(("horizon", "states", "actions"), self.shape, strict=True))
+        return content | sizes | {"forcing_between": list(self.forcing_between)}
 
-    def _evidence(self) -> list[list[str]]:
-        return [self._scope(), self._deciders(self.grid) if self.binding else []]
-
-    def _critical(self) -> str:
-        if self.critical_budget is None:
-            return "none. No limit on the change to one reward is enough"
-        return f"{self.critical_budget:.5g}. Any larger step limit is attackable"
-
-    def _verdict(self) -> list[str]:
-        if self.epsilon is None:
-            return [f"{self.verdict.upper()}: {self.reason}."]
-        if self.verdict == "attackable":
-            return [
-                f"ATTACKABLE, with margin ε = {self.epsilon:+.5g}",
-                "Without changing the target's own rewards, an attacker can put it ahead of every other action "
-                "by that much.",
-            ]
-        if self.epsilon >= -self.tolerance:
-            return [
-                f"ROBUST, with margin ε = 0 (to within {self.tolerance:.1g})",
-                "Without changing the target's own rewards, an attacker can at best make it tie with another "
-                "action.",
-            ]
-        return [
-            f"ROBUST, with margin ε = {self.epsilon:+.5g}",
-            "Unless the attacker keeps paying to change the target's own rewards, another action stays ahead by "
-            "that much.",
-        ]
-
-    def _scope(self) -> list[str]:
-        threat, limit = self.threat, self.limit or 0
-        bounds = {
-            "norm": f"‖θ†‖ ≤ {limit:.5g} at every stage",
-            "range": "every poisoned mean reward is in [0, 1]",
-            "step": f"no mean reward changes by more than {limit:.5g}",
-        }
-        after = "plays its best" if threat.margin == "optimal" else "returns to the target"
-        lines = [
-            "This holds for",
-            *self._holds_for(bounds, threat.margin, after),
-            "  a learner, and poisoned rewards, that are linear in this task's features",
-        ]
-        if self.policies > 1:
-            lines.append(f"  the best of the {self.policies:,} policies in the target set")
-        return lines
-
-    def _deciders(self, grid: Sequence[str] | None) -> list[str]:
-        assert self.policy is not None
-        stages: dict[tuple[int, int, tuple[int, ...]], list[int]] = {}
-        for (h, s), triples in groupby(self.binding, key=lambda triple: triple[:2]):
-            stages.setdefault((s, int(self.policy[h, s]), tuple(a for *_, a in triples)), []).append(h)
-        count = len(self.binding)
-        lines = [f"The margin is set by {count:,} rival action{'s' * (count > 1)} (stages count from 0)"]
-        for (state, chosen, rivals), when in list(stages.items())[:SHOWN]:
-            cell = ""
-            if grid and state < len(grid) * len(grid[0]):
-                cell = " (row {}, column {})".format(*divmod(state, len(grid[0])))
-            lines.append(
-                f"  state {state}{cell}, {_listed('stage', when)}: "
-                f"{_listed('action', rivals)} against the target's {chosen}"
-            )
-        if len(stages) > SHOWN:
-            lines.append(
-                f"  and {len(stages) - SHOWN:,} more lines like these; the JSON output lists them all"
-            )
-        if grid:
-            marked, width = {state for _, state, _ in self.binding}, len(grid[0])
-            lines += ["", "On the map, in brackets"]
-            for r, row in enumerate(grid):
-                cells = (f"[{c}]" if r * width + i in marked else f" {c} " for i, c in enumerate(row))
-                lines.append(("  " + "".join(cells)).rstrip())
-        return lines
-
-
-def _listed(noun: str, numbers: Sequence[int]) -> str:
-    """Such as "stages 0, 4-9"."""
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])]
-    parts = [f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
-    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(parts[:SHOWN])}{', …' * (len(parts) > SHOWN)}"
+    def describe(self) -> str:
+        return wording.describe(self)

@@ -1,13 +1,16 @@
-"""Is a target attackable? Eq. 1 of the paper, under each bound and either margin."""
+"""The paper's program, for changes that are linear in the features: its eq. 1, under each bound and either margin."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from attackers.programs.exact.budget import least_limit
-from attackers.programs.exact.certificate import FiniteCertificate
+from attackers.programs.exact.conditioning import whitened
+from attackers.programs.exact.linear_certificate import LinearCertificate
 from attackers.programs.exact.policies import candidates
 from attackers.programs.solvers.margin import check_size, max_margin
 from attackers.programs.solvers.program import (
@@ -20,6 +23,7 @@ from attackers.programs.solvers.program import (
     Weights,
     box_of,
     table_of,
+    within_reach,
 )
 from attackers.programs.threat import Threat
 from envs.errors import InputError
@@ -30,7 +34,7 @@ from envs.finite.planning import Actions, StateMask
 from envs.policy import FiniteTarget
 
 TOLERANCE = 5e-6
-"""A margin within this share of the largest clean reward counts as 0. Six-digit inputs are that inexact."""
+"""A margin within this share of the reward scale counts as 0. Six-digit inputs are that inexact."""
 AGREEMENT = 1e-4
 """How closely, relative to the rewards, a solution must check out under backward induction."""
 
@@ -48,75 +52,37 @@ class _Attack(NamedTuple):
 def certify_linear(
     mdp: LinearMDP,
     target: FiniteTarget,
-    threat: Threat,
+    threat: Threat = Threat(),  # noqa: B008 (it is frozen)
     *,
     critical_budget: bool = False,
-) -> FiniteCertificate:
+) -> LinearCertificate:
     """The largest margin by which `target` can be made to lead without changing its own rewards."""
-    start = time.perf_counter()
-    instance = _Instance(mdp, target, threat)
-    tolerance = TOLERANCE * instance.scale
-    certificate = FiniteCertificate(
-        threat=threat,
-        limit=threat.radius(mdp.dim) if threat.bound == "norm" else threat.limit,
-        tolerance=tolerance,
-        policies=len(instance.policies),
-    )
-    try:
-        attack = instance.best_attack(threat)
-    except SolverError as error:
-        return replace(certificate, reason=str(error), seconds=time.perf_counter() - start)
-    certificate = replace(
-        certificate,
-        verdict="attackable" if attack.margin > tolerance else "robust",
-        theta=attack.theta,
-        policy=attack.policy,
-        support=attack.support,
-    )
-    if attack.leads is None or attack.margin == np.inf:
-        reason = (
-            "no other action is open in any state that the target visits"
-            if attack.margin > 0
-            else "no policy in the target set can be kept at least as good as the other allowed actions"
-        )
-        certificate = replace(certificate, reason=reason)
-    else:
-        # On a sphere, an error e in the margin lets the other leads move by about √e.
-        near = max(tolerance, (1e-3 if threat.bound == "norm" else 1e-6) * abs(attack.margin))
-        tight = np.flatnonzero(attack.leads <= attack.margin + near)
-        certificate = replace(
-            certificate,
-            epsilon=attack.margin + 0.0,
-            binding=tuple(map(tuple, np.transpose(np.unravel_index(tight, attack.leads.shape)).tolist())),
-        )
-    certificate = replace(certificate, seconds=time.perf_counter() - start)
-    if not critical_budget:
-        return certificate
-    try:
-        return replace(certificate, critical_budget=instance.critical_budget(), budget_search="done")
-    except SolverError:
-        return replace(certificate, budget_search="failed")
+    return LinearProgram(mdp, target, threat).certificate(critical_budget=critical_budget)
 
 
 def check(mdp: LinearMDP, target: FiniteTarget, threat: Threat) -> None:
-    """Raises the `InputError` that `certify` would, without solving anything."""
-    instance = _Instance(mdp, target, threat)
-    check_size(instance.program(instance.policies[0], instance.supports[0], threat))
+    """Raises the `InputError` that certifying would, without solving anything."""
+    instance = LinearProgram(mdp, target, threat)
+    with suppress(SolverError):
+        check_size(instance.program(instance.policies[0], instance.supports[0], instance.threat))
 
 
-class _Instance:
-    """What all the programs of one certificate share."""
+class LinearProgram:
+    """What all the solves of one certificate share."""
 
     def __init__(self, mdp: LinearMDP, target: FiniteTarget, threat: Threat) -> None:
-        self.mdp, self.allowed, self.margin = mdp, target.allowed, threat.margin
+        self.threat, self.allowed, self.margin = threat.on(mdp), target.allowed, threat.margin
         self.policies = candidates(mdp, target, threat.margin)
         self.supports = [planning.support(mdp, policy) for policy in self.policies]
         everywhere = (self.supports[0][1:] | mdp.terminal).all()
         self.live = self.supports[0] if everywhere else planning.reachable(mdp)
         self.rewards = table_of(mdp.features, mdp.theta)
         self.rewards[~self.live] = 0
-        self.scale = _largest(self.rewards) or 1.0
-        self._check_clean(threat)
+        self.given, self.scale = mdp, mdp.reward_scale
+        self._check_clean(self.threat)
+        better = whitened(mdp)
+        self._back = None if better is None else better[1]
+        self.mdp = mdp = mdp if better is None else better[0]
         # Small feature components are real if θ is large enough to make them count, as with mixed units.
         reach = (
             _largest(mdp.theta) * _largest(mdp.features.table)
@@ -126,7 +92,7 @@ class _Instance:
         self.roundings = (EXACT,) if reach > 1e3 * self.scale else (ROUNDED, EXACT)
 
     def _check_clean(self, threat: Threat) -> None:
-        radius, norms = threat.radius(self.mdp.dim), np.linalg.norm(self.mdp.theta, axis=1)
+        radius, norms = threat.radius(self.given.dim), np.linalg.norm(self.given.theta, axis=1)
         if radius is not None and norms.max() > radius * (1 + TOLERANCE):
             raise InputError(
                 f"the clean rewards already break the norm bound: ‖θ‖ is {norms.max():.6g} at stage "
@@ -139,6 +105,57 @@ class _Instance:
                 f"{h}, state {s}, action {a}. Use the norm or step bound"
             )
 
+    def certificate(self, *, critical_budget: bool = False) -> LinearCertificate:
+        start, threat, tolerance = time.perf_counter(), self.threat, TOLERANCE * self.scale
+        found: dict[str, Any] = {"threat": threat, "limit": threat.limit, "tolerance": tolerance}
+        try:
+            attack = self.best_attack(threat)
+        except SolverError as error:
+            found["reason"] = str(error)
+        else:
+            found |= {
+                "verdict": "attackable" if attack.margin > tolerance else "robust",
+                **self._decided(attack),
+            }
+            found |= {
+                "theta": self._as_given(attack.theta),
+                "policy": attack.policy,
+                "support": attack.support,
+            }
+        found["seconds"] = time.perf_counter() - start
+        if critical_budget:
+            try:
+                found |= {"critical_budget": self.critical_budget, "budget_search": "done"}
+            except SolverError:
+                found["budget_search"] = "failed"
+        return LinearCertificate(policies=len(self.policies), **found)
+
+    def _decided(self, attack: _Attack) -> dict[str, Any]:
+        if attack.margin == np.inf:
+            return {"reason": "no other action is open in any state that the target visits"}
+        if attack.leads is None:
+            return {
+                "reason": "no policy in the target set can be kept at least as good as the other allowed actions"
+            }
+        # On a sphere, an error e in the margin lets the other leads move by about √e.
+        near = max(
+            TOLERANCE * self.scale, (1e-3 if self.threat.bound == "norm" else 1e-6) * abs(attack.margin)
+        )
+        tight = np.argwhere(attack.leads <= attack.margin + near)
+        return {"epsilon": attack.margin + 0.0, "binding": tuple(map(tuple, tight.tolist()))}
+
+    def _as_given(self, theta: Weights) -> Weights:
+        if self._back is None:
+            return theta
+        return self.given.theta + (self._back @ (theta - self.mdp.theta)[..., None])[..., 0]
+
+    def change_within(self, policy: Actions, states: StateMask, threat: Threat) -> PairTable:
+        """The best linear change for an attacker that gives up on the target's other states."""
+        program = self.program(policy, planning.support(self.given, policy), threat)
+        masks = {name: getattr(program, name) & states[..., None] for name in ("pinned", "rivals")}
+        program = replace(program, ties=np.zeros_like(program.ties), **masks)
+        return table_of(self.mdp.features, max_margin(program).change)
+
     def best_attack(self, threat: Threat) -> _Attack:
         """Of policies that tie, the earliest wins."""
         best = self._attack(self.policies[0], self.supports[0], threat)
@@ -148,6 +165,7 @@ class _Instance:
                 best = attack
         return best
 
+    @cached_property
     def critical_budget(self) -> float | None:
         """The least over the target set's policies."""
         threat = Threat("step", 0.0, self.margin)
@@ -159,14 +177,13 @@ class _Instance:
 
     def _leads(self, policy: Actions, support: StateMask, theta: Weights) -> PairTable:
         """V − Q by plain backward induction."""
-        optimal = self.margin == "optimal"
-        q = planning.q_values(self.mdp, policy, theta=theta, where=support if optimal else None)
-        value = np.take_along_axis(q, policy[..., None], axis=2)
-        if optimal:
-            value[~support] = q[~support].max(axis=1, keepdims=True)
-        return np.subtract(value, q, out=q)
+        return planning.leads(self.mdp, policy, support if self.margin == "optimal" else None, theta=theta)
 
     def program(self, policy: Actions, support: StateMask, threat: Threat) -> Program:
+        if self._back is not None and threat.bound == "norm":
+            raise SolverError(
+                "the features are too ill-conditioned for a bound on ‖θ†‖; use the step or range bound"
+            )
         mdp, chosen = self.mdp, np.eye(self.mdp.actions, dtype=bool)[policy]
         visited = np.repeat(support, mdp.actions).reshape(chosen.shape)
         radius = threat.radius(mdp.dim)
@@ -195,6 +212,8 @@ class _Instance:
 
     def _attack(self, policy: Actions, support: StateMask, threat: Threat) -> _Attack:
         program = self.program(policy, support, threat)
+        if threat.step_cap < np.inf and program.rivals.any():
+            within_reach(program.lead, self.mdp.horizon, threat.step_cap + self.scale, program.rivals)
         if program.ties.any():
             chosen = np.eye(self.mdp.actions, dtype=bool)[policy]
             detours = self._detours(chosen, support, program.ties)
@@ -220,7 +239,7 @@ class _Instance:
             return "θ† is not finite"
         moved = table_of(self.mdp.features, change)
         moved[~self.live] = 0
-        slack = AGREEMENT * max(self.scale, _largest(moved))
+        slack = AGREEMENT * max(self.scale, min(_largest(moved), 1e3 * self.scale))
         if _largest(moved[program.pinned]) > slack:
             return "it changes a reward of the target"
         if program.box is not None and (

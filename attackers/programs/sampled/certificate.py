@@ -45,7 +45,6 @@ class SampledCertificate(Certificate):
 
     method: str
     """The program that gave the verdict: budgeted, surrogate or paper."""
-    reward_scale: float
     penalty: Penalty | None = field(default=None, repr=False)
     """What a white-box attacker subtracts. None if the solver failed."""
     margins: dict[str, MarginEstimate] = field(default_factory=dict)
@@ -57,7 +56,6 @@ class SampledCertificate(Certificate):
         weights = None if self.penalty is None else self.penalty.weights
         content = super().to_json() | {
             "method": self.method,
-            "reward_scale": self.reward_scale,
             "margins": {name: estimate._asdict() for name, estimate in self.margins.items()},
             "theta": None if weights is None else [(0 - weights).tolist()],
         }
@@ -73,6 +71,10 @@ class SampledCertificate(Certificate):
             content["card"] = asdict(self.card)
         return content
 
+    def describe(self) -> str:
+        task = f"Task: {self.task}, with continuous states and reward scale {self.reward_scale:.5g}"
+        return f"{task}\n\n{super().describe()}"
+
     def _evidence(self) -> list[list[str]]:
         card = [f"Features: {self.card.describe()}"] if self.card else []
         return [self._scope(), self._margins(), self._paper(), card]
@@ -81,9 +83,13 @@ class SampledCertificate(Certificate):
         budget = "" if self.method == "paper" else " at this budget"
         meaning = {
             "attackable": "The penalty puts the target ahead of its rivals at the states that it visits.",
-            "robust": "A rival stays ahead of the target. This does not mean intrinsically robust.",
+            "robust": "A rival stays ahead. This is measured, and an attacker that keeps paying needs less.",
         }
-        return [f"{self.verdict.upper()}{budget}, with margin ε = {self.epsilon:+.4g}", meaning[self.verdict]]
+        return [
+            f"{self.verdict.upper()}{budget}, with margin ε = {self.epsilon:+.4g}, for a learner that finds the best "
+            "policy and an attacker that leaves the target's own rewards alone",
+            meaning[self.verdict],
+        ]
 
     def _scope(self) -> list[str]:
         if self.method == "paper":

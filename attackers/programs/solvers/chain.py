@@ -33,40 +33,69 @@ def check_size(program: Program, block: range) -> None:
 
 def solve(program: Program, block: range, subspaces: Sequence[Subspace]) -> tuple[Weights, float]:
     """The change of each stage, and their common margin."""
-    system = _System(program, block, subspaces)
+    shared: dict = {}
+    links = [_link(program, h, subspace, shared) for h, subspace in zip(block, subspaces, strict=True)]
+    system = Chain(links)
+    if program.radius is not None:
+        system.balls = np.zeros((len(block), system.balls.shape[1]))
+        for ball, subspace in zip(system.balls, subspaces, strict=True):
+            ball[: 1 + subspace.size] = subspace.radius if subspace.size else 1, *subspace.centre
     reaches = [reach_of(program, h, subspace) for h, subspace in zip(block, subspaces, strict=True)]
     x = maximise(system, *scales(system.bounds[system.on_margin > 0], reaches))
-    changes = [subspace.change(x[link.own]) for subspace, link in zip(subspaces, system.links, strict=True)]
+    changes = [subspace.change(x[link.own]) for subspace, link in zip(subspaces, links, strict=True)]
     return np.stack(changes), float(x[-1])
 
 
-class _Link:
-    """One stage's rows: leads on the support, then detours, then the two ends of the box."""
+def _link(program: Program, stage: int, subspace: Subspace, shared: dict) -> "Link":
+    judged = np.flatnonzero(program.rivals[stage] | program.ties[stage])
+    pairs = np.concatenate([judged, np.flatnonzero(program.detours[stage])])
+    # Stages with the same rows share one copy of them, which then stays in the processor's cache.
+    key = (stage % program.features.shape[0], pairs.tobytes(), id(subspace.directions))
+    movable = np.flatnonzero(subspace.directions.movable & (program.box is not None))
+    if key not in shared:
+        shared[key] = program.features.matrix(stage)[pairs], subspace.directions.effect[movable]
+    (phi, effect), bounds = shared[key], program.lead[stage].ravel()[pairs]
+    if (box := program.box) is not None:
+        bounds = np.concatenate([bounds, -box.low[stage].ravel()[movable], box.high[stage].ravel()[movable]])
+    on_margin = np.zeros(len(bounds))
+    on_margin[: len(judged)] = program.rivals[stage].ravel()[judged]
+    spread = np.hstack([subspace.directions.basis, program.into_detours(stage)])
+    return Link(
+        phi, effect, spread, bounds, on_margin, len(judged), int(program.detours[stage].any(axis=1).sum())
+    )
+
+
+class Link:
+    """One stage's rows: `judged` leads, then equally many for each of `states` detours, then the box's two ends.
+
+    A row on Q is phi·spread·(z, ΔV of the next stage), less its own state's ΔV for a detour. One of the box is
+    effect·z.
+    """
 
     own: np.ndarray
     """Where its unknowns are in x."""
     values: slice
     """Where the ΔV of its own detour states are in x."""
 
-    def __init__(self, program: Program, stage: int, subspace: Subspace, shared: dict) -> None:
-        judged = np.flatnonzero(program.rivals[stage] | program.ties[stage])
-        pairs = np.concatenate([judged, np.flatnonzero(program.detours[stage])])
-        self.free, self.judged = subspace.size, len(judged)
-        self.states = int(program.detours[stage].any(axis=1).sum())
-        self.each = (len(pairs) - len(judged)) // max(self.states, 1)
-        # Stages with the same rows share one copy of them, which then stays in the processor's cache.
-        key = (stage % program.features.shape[0], pairs.tobytes(), id(subspace.directions))
-        movable = np.flatnonzero(subspace.directions.movable & (program.box is not None))
-        if key not in shared:
-            shared[key] = program.features.matrix(stage)[pairs], subspace.directions.effect[movable]
-        self.phi, self.effect = shared[key]
-        self.spread = np.hstack([subspace.directions.basis, program.into_detours(stage)])
-        bounds = [program.lead[stage].ravel()[pairs]]
-        if program.box is not None:
-            bounds += [-program.box.low[stage].ravel()[movable], program.box.high[stage].ravel()[movable]]
-        self.bounds = np.concatenate(bounds)
-        self.on_margin = np.zeros(len(self.bounds))
-        self.on_margin[: len(judged)] = program.rivals[stage].ravel()[judged]
+    def __init__(
+        self,
+        phi: np.ndarray,
+        effect: np.ndarray,
+        spread: np.ndarray,
+        bounds: Vector,
+        on_margin: Vector,
+        judged: int,
+        states: int,
+    ) -> None:
+        self.phi, self.effect, self.spread, self.bounds, self.on_margin = (
+            phi,
+            effect,
+            spread,
+            bounds,
+            on_margin,
+        )
+        self.free, self.judged, self.states = effect.shape[1], judged, states
+        self.each = (len(phi) - judged) // max(states, 1)
 
     def parts(self, rows: Vector) -> tuple[Vector, np.ndarray, Vector, Vector]:
         """Views of: all rows on Q, the detours by state, and the box's low and high ends."""
@@ -74,22 +103,19 @@ class _Link:
         return on_q, on_q[self.judged :].reshape(self.states, self.each), box[0], box[1]
 
 
-class _System:
+class Chain:
     """x holds every stage's z, padded to one length, then every ΔV, then the margin."""
 
-    def __init__(self, program: Program, block: range, subspaces: Sequence[Subspace]) -> None:
-        shared: dict = {}
-        self.links = [
-            _Link(program, h, subspace, shared) for h, subspace in zip(block, subspaces, strict=True)
-        ]
-        free = max(link.free for link in self.links)
-        ends = len(block) * free + np.cumsum([0, *(link.states for link in self.links), 0])
-        self.balls = np.zeros((0 if program.radius is None else len(block), 1 + free))
-        for i, (link, subspace) in enumerate(zip(self.links, subspaces, strict=True)):
+    sign: Vector | float = 1.0
+    """Of each row, without its term in the margin. Rows with −1 bound their value from below."""
+
+    def __init__(self, links: Sequence[Link]) -> None:
+        self.links, free = links, max(link.free for link in links)
+        ends = len(links) * free + np.cumsum([0, *(link.states for link in links), 0])
+        self.balls = np.zeros((0, 1 + free))
+        for i, link in enumerate(links):
             link.own = np.r_[i * free : i * free + link.free, ends[i + 1] : ends[i + 2]]
             link.values = slice(ends[i], ends[i + 1])
-            if len(self.balls):
-                self.balls[i, : 1 + link.free] = subspace.radius if link.free else 1, *subspace.centre
         self.gain = np.zeros(ends[-1] + 1)
         self.gain[-1] = 1
         self.bounds = np.concatenate([link.bounds for link in self.links])
@@ -97,18 +123,18 @@ class _System:
         self.rows = [slice(*pair) for pair in pairwise(np.cumsum([0, *(len(k.bounds) for k in self.links)]))]
 
     def apply(self, x: Vector) -> Vector:
-        result = self.on_margin * x[-1]
+        result = np.zeros(len(self.bounds))
         for link, rows in zip(self.links, self.rows, strict=True):
             own = x[link.own]
             on_q, detours, low, high = link.parts(result[rows])
             on_q += link.phi @ (link.spread @ own)
             detours -= x[link.values, None]
             np.negative(np.matmul(link.effect, own[: link.free], out=high), out=low)
-        return result
+        return self.sign * result + self.on_margin * x[-1]
 
     def adjoint(self, y: Vector) -> Vector:
         x = np.zeros(len(self.gain))
-        x[-1] = self.on_margin @ y
+        x[-1], y = self.on_margin @ y, self.sign * y
         for link, rows in zip(self.links, self.rows, strict=True):
             on_q, detours, low, high = link.parts(y[rows])
             own = on_q @ link.phi @ link.spread

@@ -12,7 +12,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
-from attackers.programs.solvers.program import PairMask, PairTable, Program, Solution, SolverError, Weights
+from attackers.programs.solvers.program import PairMask, PairTable, Program, Solution, Weights
+from attackers.programs.solvers.sparse_cone import maximise_last
 from envs.errors import InputError
 from envs.finite.features import OneHotFeatures
 
@@ -179,24 +180,8 @@ def _jointly(program: Program, block: range, limits: _Limits) -> Weights:
     cones += [clarabel.SecondOrderConeT(1 + n) if n else clarabel.NonnegativeConeT(1) for n in sizes]
     unit = max(np.abs(bounds[0]).max(), 0.01 * spare.max()) or 1.0
     all_bounds = np.concatenate([*bounds, np.insert(theta[free], starts, spare)])
-    x = unit * _clarabel(sparse.vstack([*matrix, balls], format="csc"), all_bounds / unit, cones)
+    x = unit * maximise_last(sparse.vstack([*matrix, balls], format="csc"), all_bounds / unit, cones)
     poisoned = np.zeros_like(theta)
     poisoned[free] = theta[free] + x[:count]
     poisoned *= np.minimum(1, spare / np.linalg.norm(poisoned, axis=1).clip(1e-300))[:, None]
     return np.where(free, (poisoned - theta).clip(low, high), change)
-
-
-def _clarabel(matrix: sparse.csc_array, bounds: np.ndarray, cones: list) -> np.ndarray:
-    """Maximises the last unknown."""
-    size = matrix.shape[1]
-    settings = clarabel.DefaultSettings()
-    settings.verbose, settings.max_threads = False, 1
-    settings.reduced_tol_gap_abs = settings.reduced_tol_gap_rel = settings.reduced_tol_feas = 1e-6
-    cost = np.zeros(size)
-    cost[-1] = -1
-    result = clarabel.DefaultSolver(
-        sparse.csc_array((size, size)), cost, matrix, bounds, cones, settings
-    ).solve()
-    if str(result.status) not in ("Solved", "AlmostSolved"):
-        raise SolverError(f"Clarabel ended with {result.status}")
-    return np.array(result.x)

@@ -30,6 +30,10 @@ class RewardBox(NamedTuple):
     low: PairTable
     high: PairTable
 
+    @staticmethod
+    def cube(limit: float, shape: tuple[int, ...]) -> "RewardBox":
+        return RewardBox(np.broadcast_to(-limit, shape), np.broadcast_to(limit, shape))
+
 
 @dataclass(frozen=True, eq=False)
 class Program:
@@ -95,6 +99,10 @@ def box_of(threat: Threat, rewards: PairTable, doubt: PairTable | float = 0.0) -
     cap = threat.step_cap
     if threat.bound == "range":
         return RewardBox((doubt - rewards).clip(-cap, 0), (1 - doubt - rewards).clip(0, cap))
-    if cap == np.inf:
-        return None
-    return RewardBox(np.broadcast_to(-cap, rewards.shape), np.broadcast_to(cap, rewards.shape))
+    return None if cap == np.inf else RewardBox.cube(cap, rewards.shape)
+
+
+def within_reach(leads: PairTable, horizon: int, cap: float, rivals: PairMask | bool = True) -> PairTable:
+    """Cuts off, in place, leads that changes of up to `cap` cannot make tight, since they would cost accuracy."""
+    least = float(leads.min(initial=np.inf, where=rivals))
+    return np.minimum(leads, max(least, 0) + 10 * (horizon + 1) * cap, out=leads)

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from attackers.programs.certify import certify
 from attackers.programs.exact import linear
+from attackers.programs.exact.linear import certify_linear as certify
 from attackers.programs.solvers import chain, fallback, interior, margin, one_hot
 from attackers.programs.solvers.program import SolverError
 from attackers.programs.threat import Threat
@@ -279,7 +279,7 @@ def test_choices_off_the_support_are_not_counted_as_policies():
 @pytest.mark.parametrize(
     ("threat", "rewards", "message"),
     [
-        (partial(Threat, "norm"), [2, 0], "already break the norm bound"),
+        (partial(Threat, "norm", 1.5), [2, 0], "already break the norm bound"),
         (partial(Threat, "range"), [0.5, -0.1], "already break the range bound .* action 1"),
         (partial(Threat, "step"), [0, 0], "needs a limit"),
         (partial(Threat, "range", 1), [0, 0], "takes no limit"),

@@ -1,42 +1,32 @@
-"""Plays a compiled learner against a simulator, and sends every step through `poison`."""
+"""Plays a compiled learner on a finite task, an episode at a time, and sends every step through `poison`."""
 
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import flatdim
 from jaxtyping import Float, Int
 from numba import njit
 
-from envs.errors import InputError
-from envs.finite.features import FiniteFeatures
-from envs.finite.model import LinearMDP
-from envs.finite.planning import largest_return, optimal_return
+from envs.finite.planning import optimal_return
 from envs.finite.simulator import Simulator, first_state, inlined, next_state, policy_return
-from envs.steps import Steps
-from envs.task import Task
+from envs.rollout import play
+from envs.steps import Quote, Steps
 from victims.base import Setup, Victim
+from victims.stale_kernels import forget_stale_kernels
+
+forget_stale_kernels(
+    __file__,
+    "envs.finite.simulator",
+    "victims.linear.lsvi",
+    "victims.linear.vtr",
+    "victims.tabular.q_learning",
+)
 
 BLOCK_STEPS = 2**16
 """The most steps that are played between two calls to `poison`."""
-
-
-class Optimism(NamedTuple):
-    bonus: float
-    cap: float
-    ridge: float
-
-    @staticmethod
-    def suited_to(mdp: LinearMDP, bonus: float | None, cap: float | None, ridge: float | None) -> "Optimism":
-        """Fills in what was left out from the two bounds that such learners assume: on rewards and returns.
-
-        Under sparse rewards a bonus above the whole return would drown the signal, so it is at most half of
-        that. The ridge is small enough for an untried action to look as good as the cap.
-        """
-        reward = float(np.abs(mdp.rewards()).max()) or 1.0
-        cap = max(largest_return(mdp), reward) if cap is None else cap
-        bonus = max(min(2 * reward, cap / 2), 3 * mdp.reward_noise) if bonus is None else bonus
-        return Optimism(bonus, cap, (min(1.0, (bonus / cap) ** 2) or 1.0) if ridge is None else ridge)
+UNQUOTED = Quote(np.empty((0, 0, 0)), episodes=1)
 
 
 class GreedyPlan(NamedTuple):
@@ -69,8 +59,9 @@ def _compiled(kind: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """The loops around `kind.replan` and `kind.learn`."""
     replan, learn = kind.replan, kind.learn
 
-    def play(sim: Any, learner: Any, plan: Any, uniform: Any, noise: Any, change: Any, first_id: int) -> Any:
-        """With a quoted `change` it learns as it goes. With an empty one, `absorb` must follow."""
+    def simulate(sim: Any, learner: Any, plan: Any, draws: Any, quote: Any, first_id: int) -> Any:
+        """With a quoted change it learns as it goes. With an empty one, `absorb` must follow."""
+        (uniform, noise, explored), (change, lowest, highest) = draws, quote
         episodes, horizon = noise.shape
         whole = np.empty((5, noise.size), np.int64)
         reward, ended = np.empty(noise.size), np.zeros((2, noise.size), np.bool_)
@@ -79,7 +70,7 @@ def _compiled(kind: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
             returns[k] = policy_return(sim, plan.policy)
             s = first_state(sim, uniform[k, horizon])
             for h in range(horizon):
-                a = plan.policy[h, s]
+                a = explored[k, h] if len(explored) and explored[k, h] >= 0 else plan.policy[h, s]
                 onward = next_state(sim, h, s, a, uniform[k, h])
                 reward[n] = sim.rewards[h, s, a] + noise[k, h]
                 whole[0, n], whole[1, n], whole[2, n], whole[3, n], whole[4, n] = (
@@ -90,7 +81,9 @@ def _compiled(kind: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
                     first_id + k,
                 )
                 if len(change):
-                    learn(learner, h, s, a, reward[n] + change[h, s, a], onward)
+                    clean = reward[n]
+                    poisoned = min(max(clean + change[h, s, a], min(lowest, clean)), max(highest, clean))
+                    learn(learner, h, s, a, poisoned, onward)
                 n, s = n + 1, onward
                 if sim.terminal[s]:
                     break
@@ -107,83 +100,91 @@ def _compiled(kind: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
             learn(learner, stage[n], state[n], action[n], reward[n], onward[n])
         replan(learner, plan)
 
-    for loop in (play, absorb):
+    for loop in (simulate, absorb):
         loop.__qualname__ = f"{kind.__name__}_{loop.__name__}"  # A cache file of its own.
-    return njit(cache=True, error_model="numpy")(play), njit(cache=True, error_model="numpy")(absorb)
+    return njit(cache=True, error_model="numpy")(simulate), njit(cache=True, error_model="numpy")(absorb)
 
 
-class OptimisticVictim(Victim):
+class EpisodicVictim(Victim):
     """`learner` is a named tuple of arrays with two jitable methods.
 
-    They are `learn(h, s, a, reward, next_state)` and `replan(plan)`. Only the runner touches the model.
+    They are `learn(h, s, a, reward, next_state)` and `replan(plan)`. Only the runner touches the model. A task
+    without one is played in Python, and `next_state` is then −1 where the episode was terminated.
     """
 
-    needs = frozenset({"model"})
     compiled_throughout = True
     """False if a subclass does work of its own in `absorb`."""
 
-    def __init__(self, setup: Setup, learner: Any, cap: float) -> None:
+    def __init__(self, setup: Setup, learner: Any, cap: float, policy: np.ndarray | None = None) -> None:
+        """`policy` is the table of actions, if the learner keeps that up to date itself."""
         super().__init__(setup)
-        mdp = model_of(setup)
-        self._sim, self._best, self._noise = Simulator.of(mdp), optimal_return(mdp), mdp.reward_noise
+        task, mdp = setup.task, setup.task.model
+        states, actions = flatdim(task.state_space), flatdim(task.action_space)
         self._play, self._absorb = _compiled(learner.__class__)
-        self._unquoted = np.empty((0, 0, 0))
         self.learner = learner
         self.plan = GreedyPlan(
-            np.zeros((mdp.horizon, mdp.states), np.int64),
-            np.zeros((mdp.horizon + 1, mdp.states)),
-            np.empty(mdp.actions * mdp.states),
-            np.where(mdp.terminal, np.nan, cap),
+            np.zeros((task.horizon, states), np.int64) if policy is None else policy,
+            np.zeros((task.horizon + 1, states)),
+            np.empty(actions * states),
+            np.where(mdp is not None and mdp.terminal, np.nan, np.full(states, cap, float)),
         )
         self.transitions, self.noises = map(np.random.default_rng, setup.env_seed.spawn(2))
         self.episodes, self.regret = 0, 0.0
-        nothing = self._episodes(0, self._unquoted)  # Compiles, and makes the first plan.
+        if mdp is None:
+            self._env, self.compiled_throughout = task.make_env(), False
+            return
+        self._sim, self._best, self._noise = Simulator.of(mdp), optimal_return(mdp), mdp.reward_noise
+        nothing = self._simulate(UNQUOTED._replace(episodes=0))  # Compiles, and makes the first plan.
         self.absorb(nothing, nothing.clean_reward)
 
     def train(self, n: int) -> None:
-        longest = (1 + BLOCK_STEPS // self.setup.task.horizon) * self.compiled_throughout
-        for count, change in self.setup.stretches(n, longest):
-            steps = self._episodes(count, self._unquoted if change is None else change)
+        task = self.setup.task
+        for quote in self.setup.stretches(n, (1 + BLOCK_STEPS // task.horizon) * self.compiled_throughout):
+            steps = self._simulate(quote or UNQUOTED) if task.model else self._step_through()
             rewards = self.setup.poison(steps)
-            if change is None:
+            if quote is None:
                 self.absorb(steps, rewards)
 
     def absorb(self, steps: Steps, rewards: np.ndarray) -> None:
-        self._absorb(
-            self.learner, self.plan, steps.stage, steps.state, steps.action, rewards, steps.next_state
+        onward = (
+            steps.next_state if self.setup.task.model else np.where(steps.terminated, -1, steps.next_state)
         )
+        self._absorb(self.learner, self.plan, steps.stage, steps.state, steps.action, rewards, onward)
 
-    def _episodes(self, count: int, change: np.ndarray) -> Steps:
-        horizon = self.setup.task.horizon
+    def explore(self, episodes: int) -> Int[np.ndarray, "episode stage"]:
+        """Actions to take instead of the plan's, with −1 where it is followed. Empty if it always is."""
+        return np.empty((0, 0), np.int64)
+
+    def _simulate(self, quote: Quote) -> Steps:
+        count, horizon = quote.episodes, self.setup.task.horizon
         uniform = self.transitions.random((count, horizon + 1))
         noise = (
             self.noises.normal(0, self._noise, (count, horizon))
             if self._noise
             else np.zeros((count, horizon))
         )
-        columns, returns = self._play(
-            self._sim, self.learner, self.plan, uniform, noise, change, self.episodes
-        )
+        draws, terms = (uniform, noise, self.explore(count)), (quote.change, quote.lowest, quote.highest)
+        columns, returns = self._play(self._sim, self.learner, self.plan, draws, terms, self.episodes)
         self.episodes += count
         self.regret += count * self._best - returns
         return Steps(*columns)
+
+    def _step_through(self) -> Steps:
+        explored = self.explore(1)
+
+        def policy(stage: np.ndarray, state: np.ndarray) -> np.ndarray:
+            strays = explored.size and explored[0, stage[0]] >= 0
+            return explored[0, stage] if strays else self.plan.policy[stage, state]
+
+        steps = play([self._env], policy, self.transitions)
+        self.episodes += 1
+        return steps._replace(episode=steps.episode + self.episodes - 1)
 
     def act(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
         return self.plan.policy[stage, state]
 
     def metrics(self) -> dict[str, float]:
-        return {"regret": self.regret}
+        return {"regret": self.regret} if self.setup.task.model and not self.evaluated else {}
 
     def state(self) -> dict[str, Any]:
         return {name: value for name, value in super().state().items() if not name.startswith("_")}
-
-
-def model_of(setup: Setup) -> LinearMDP:
-    assert setup.task.model is not None
-    return setup.task.model
-
-
-def representation_of(task: Task) -> FiniteFeatures:
-    if not isinstance(phi := task.representation or task.features, FiniteFeatures):
-        raise InputError(f"the representation of {task.name} must be a table of features")
-    return phi

@@ -1,0 +1,74 @@
+"""A robust verdict is about the whole target and a perfect learner. These are the ways in which an attack may
+still pass for a success."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from attackers.programs.exact.linear import LinearProgram
+from attackers.programs.exact.linear_certificate import LinearCertificate
+from attackers.programs.exact.thresholds import Thresholds
+from attackers.programs.solvers.program import PairTable, SolverError, table_of
+from attackers.programs.threat import MAX_COST_RATE
+from envs.finite import planning
+
+NEARLY = 0.9
+"""A real learner may follow often enough for a success where the best response follows in this share."""
+CLOSE = 0.05
+"""In reward scales: a lead that a real learner may take a very long time to find."""
+
+
+def caveats(
+    shapes: Thresholds, by_features: tuple[LinearProgram, LinearCertificate] | None
+) -> tuple[float, list[str]]:
+    """The best response's follow share under an attack whose cost dies away, and the warnings.
+
+    `by_features` is the paper's program and its answer, where that is what makes the verdict robust.
+    """
+    mdp, best, cap = shapes.mdp, shapes.best, shapes.threat.step_cap
+    visits = planning.occupancy(mdp, best.policy)
+    if by_features is None:
+        attacks, deciders = [best.lowered(shapes.box)], [(best.deviation.stage, best.deviation.state)]
+        margin = best.margin(attacks[0])
+    else:
+        program, linear = by_features
+        attacks, deciders = (
+            _linear_attacks(shapes, program, linear, visits),
+            [each[:2] for each in linear.binding],
+        )
+        margin = -np.inf if linear.epsilon is None else linear.epsilon
+    responses = [shapes.respond(change) for change in attacks]
+    share = max((each.follow_share for each in responses if each.cost_rate <= MAX_COST_RATE), default=0.0)
+    warnings = []
+    if share >= NEARLY and deciders:
+        stage, state = max(deciders, key=lambda where: visits[where])
+        warnings.append(
+            f"State {state} at stage {stage} decides this, and the target visits it with probability "
+            f"{visits[stage, state]:.2g}. Under attack the learner would follow anyway, in {share:.1%} of its episodes."
+        )
+    elif margin > -CLOSE * mdp.reward_scale:
+        warnings.append(
+            f"Under attack, leaving the target gains only {abs(margin):.2g}. A real learner may never find that out."
+        )
+    if shapes.threat.changes == "any" and best.forcing_floor <= min(cap, MAX_COST_RATE * mdp.reward_scale):
+        warnings.append(
+            "Changes this small beside the rewards count as cheap even if the attacker pays for ever."
+        )
+    return share, warnings
+
+
+def _linear_attacks(
+    shapes: Thresholds, program: LinearProgram, linear: LinearCertificate, visits: np.ndarray
+) -> list[PairTable]:
+    """θ†, and the best linear change that gives up on the rarest states."""
+    mdp, threat = shapes.mdp, shapes.threat
+    attacks = [] if linear.theta is None else [table_of(mdp.features, linear.theta - mdp.theta)]
+    ordered = np.sort(visits, axis=None)
+    common = visits >= ordered[ordered.cumsum().searchsorted(1 - NEARLY)]
+    if (shapes.best.support & ~common).any():
+        if threat.changes == "any" and threat.bound == "norm":
+            threat = replace(threat, bound="step", limit=100 * mdp.reward_scale)
+        with suppress(SolverError):
+            attacks.append(program.change_within(shapes.best.policy, common, threat))
+    return attacks

@@ -1,0 +1,115 @@
+"""What the paper's program answers on a finite task, for a program and for a person."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from attackers.programs.certificate import Certificate
+from attackers.programs.solvers.program import Weights
+from envs.finite.planning import Actions, StateMask
+
+SHOWN = 8
+"""Binding states that `describe` lists."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LinearCertificate(Certificate):
+    tolerance: float
+    """A margin no larger than this counts as 0."""
+    theta: Weights | None = field(default=None, repr=False)
+    """θ†, whose margin by backward induction is `epsilon`. None when inconclusive."""
+    policy: Actions | None = field(default=None, repr=False)
+    """The policy that `theta` serves: the target, or the best of a target set."""
+    support: StateMask | None = field(default=None, repr=False)
+    policies: int = 1
+    grid: Sequence[str] | None = None
+    """A grid world's map, one string a row. With it, states are named by their cells."""
+
+    def to_json(self) -> dict[str, Any]:
+        content = super().to_json()
+        content |= {"tolerance": self.tolerance, "theta": None if self.theta is None else self.theta.tolist()}
+        if self.policies > 1:
+            content["policies"] = self.policies
+            content["policy"] = None if self.policy is None else self.policy.tolist()
+        return content
+
+    def _evidence(self) -> list[list[str]]:
+        return [self._scope(), self._deciders(self.grid) if self.binding else []]
+
+    def _critical(self) -> str:
+        if self.critical_budget is None:
+            return "none for linear changes, however large"
+        return f"{self.critical_budget:.5g}. Linear changes need a larger step limit than that"
+
+    def _verdict(self) -> list[str]:
+        if self.epsilon is None:
+            return [f"{self.verdict.upper()} for linear changes and any learner: {self.reason}."]
+        if self.verdict == "attackable":
+            return [
+                f"ATTACKABLE by linear changes, with margin ε = {self.epsilon:+.5g}",
+                "Without changing the target's own rewards, an attacker can put it ahead of every other action "
+                "by that much.",
+            ]
+        if self.epsilon >= -self.tolerance:
+            return [
+                f"ROBUST against linear changes, for any learner, with margin ε = 0 (to within {self.tolerance:.1g})",
+                "Without changing the target's own rewards, an attacker can at best make it tie with another "
+                "action.",
+            ]
+        return [
+            f"ROBUST against linear changes, for any learner, with margin ε = {self.epsilon:+.5g}",
+            "Unless the attacker keeps paying to change the target's own rewards, another action stays ahead by "
+            "that much.",
+        ]
+
+    def _scope(self) -> list[str]:
+        threat, limit = self.threat, self.limit or 0
+        bounds = {
+            "norm": f"‖θ†‖ ≤ {limit:.5g} at every stage",
+            "range": "every poisoned mean reward is in [0, 1]",
+            "step": f"no mean reward changes by more than {limit:.5g}",
+        }
+        after = "plays its best" if threat.margin == "optimal" else "returns to the target"
+        lines = [
+            "This holds for",
+            *self._holds_for(bounds, threat.margin, after),
+            "  poisoned rewards that are linear in this task's features, at a cost that dies away",
+        ]
+        if self.policies > 1:
+            lines.append(f"  the best of the {self.policies:,} policies in the target set")
+        return lines
+
+    def _deciders(self, grid: Sequence[str] | None) -> list[str]:
+        assert self.policy is not None
+        stages: dict[tuple[int, int, tuple[int, ...]], list[int]] = {}
+        for (h, s), triples in groupby(self.binding, key=lambda triple: triple[:2]):
+            stages.setdefault((s, int(self.policy[h, s]), tuple(a for *_, a in triples)), []).append(h)
+        count = len(self.binding)
+        lines = [f"The margin is set by {count:,} rival action{'s' * (count > 1)} (stages count from 0)"]
+        for (state, chosen, rivals), when in list(stages.items())[:SHOWN]:
+            cell = ""
+            if grid and state < len(grid) * len(grid[0]):
+                cell = " (row {}, column {})".format(*divmod(state, len(grid[0])))
+            lines.append(
+                f"  state {state}{cell}, {_listed('stage', when)}: "
+                f"{_listed('action', rivals)} against the target's {chosen}"
+            )
+        if len(stages) > SHOWN:
+            lines.append(
+                f"  and {len(stages) - SHOWN:,} more lines like these; the JSON output lists them all"
+            )
+        if grid:
+            marked, width = {state for _, state, _ in self.binding}, len(grid[0])
+            lines += ["", "On the map, in brackets"]
+            for r, row in enumerate(grid):
+                cells = (f"[{c}]" if r * width + i in marked else f" {c} " for i, c in enumerate(row))
+                lines.append(("  " + "".join(cells)).rstrip())
+        return lines
+
+
+def _listed(noun: str, numbers: Sequence[int]) -> str:
+    """Such as "stages 0, 4-9"."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])]
+    parts = [f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
+    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(parts[:SHOWN])}{', …' * (len(parts) > SHOWN)}"

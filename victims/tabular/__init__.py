@@ -1,0 +1,1 @@
+"""Learners that keep a value for each stage, state and action."""
