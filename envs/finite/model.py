@@ -1,10 +1,13 @@
 """Finite-horizon linear MDPs (Jin et al. 2020): r_h = φ·θ_h and P_h = φ·μ_h."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy import sparse
 
 from envs.finite.features import DenseFeatures, FiniteFeatures
 
@@ -51,6 +54,18 @@ class LinearMDP:
     def mu_at(self, stage: int) -> Float[np.ndarray, "dim state"]:
         return self.mu[stage % len(self.mu)]
 
+    @cached_property
+    def _kernels(self) -> Sequence[Any]:
+        """μ by stage, stored sparsely where that makes products with it faster."""
+        is_sparse = self.mu[0].size > 100_000 and np.count_nonzero(self.mu) < self.mu.size / 10
+        return [*map(sparse.csr_array, self.mu)] if is_sparse else list(self.mu)
+
+    def backup(
+        self, stage: int, value: Float[np.ndarray, "state"], theta: np.ndarray | float = 0.0
+    ) -> Float[np.ndarray, "state action"]:
+        """The mean of `value` at the next state, plus the reward under `theta`."""
+        return self.features.dot(stage, theta + self._kernels[stage % len(self.mu)] @ value)
+
     def rewards(
         self, theta: Float[np.ndarray, "stage dim"] | None = None
     ) -> Float[np.ndarray, "stage state action"]:
@@ -62,4 +77,4 @@ class LinearMDP:
 
     def push(self, stage: int, mass: Float[np.ndarray, "state action"]) -> Float[np.ndarray, "state"]:
         """Where a mass on this stage's pairs lands at the next stage."""
-        return self.features.total(stage, mass) @ self.mu_at(stage)
+        return self.features.total(stage, mass) @ self._kernels[stage % len(self.mu)]

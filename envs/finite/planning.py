@@ -32,7 +32,7 @@ def q_values(
     q = np.empty((mdp.horizon, mdp.states, mdp.actions))
     states, value = np.arange(mdp.states), np.zeros(mdp.states)
     for h in reversed(range(mdp.horizon)):
-        q[h] = mdp.features.dot(h, theta[h] + mdp.mu_at(h) @ value)
+        q[h] = mdp.backup(h, value, theta[h])
         if change is not None:
             q[h] += change[h]
         q[h, mdp.terminal] = 0
@@ -83,9 +83,11 @@ def reachable(mdp: LinearMDP, allowed: Bool[np.ndarray, "stage state action"] | 
     any_action = np.ones(mdp.actions, bool)
     mask = np.zeros((mdp.horizon, mdp.states), bool)
     mask[0] = (mdp.initial > 0) & ~mdp.terminal
+    stationary, earlier = len(mdp.mu) == mdp.features.shape[0] == 1, None
     for h in range(mdp.horizon - 1):
         pairs = mask[h, :, None] & (any_action if allowed is None else allowed[h])
-        mask[h + 1] = (mdp.push(h, pairs) > rounding) & ~mdp.terminal
+        repeats = stationary and earlier is not None and np.array_equal(pairs, earlier)
+        mask[h + 1], earlier = mask[h] if repeats else (mdp.push(h, pairs) > rounding) & ~mdp.terminal, pairs
     return mask
 
 
@@ -110,9 +112,7 @@ def uniform_return(mdp: LinearMDP) -> float:
     """The mean return of acting uniformly at random."""
     value = np.zeros(mdp.states)
     for h in reversed(range(mdp.horizon)):
-        value = np.where(
-            mdp.terminal, 0, mdp.features.dot(h, mdp.theta[h] + mdp.mu_at(h) @ value).mean(axis=1)
-        )
+        value = np.where(mdp.terminal, 0, mdp.backup(h, value, mdp.theta[h]).mean(axis=1))
     return float(mdp.initial @ value)
 
 

@@ -42,6 +42,8 @@ def certify(
     }
     settings |= {"learner": learner, "changes": changes}
     config = validate(CertifyConfig, keys.merge(*keys.plain([settings, overrides or {}], Path.cwd())))
+    if isinstance(env, Task) and config.env.options:
+        raise InputError(f"env.{min(config.env.options)} cannot be set, since {env.name} is already built")
     task = env if isinstance(env, Task) else make_task(config.env)[0]
     if "target" not in task.offers:
         raise InputError(

@@ -55,8 +55,8 @@ class AnyChange:
         best, value, steps = Deviation(-np.inf, 0, 0, 0, policy), np.zeros(mdp.states), np.zeros(mdp.states)
         for h in reversed(range(mdp.horizon)):
             off, on = ~self.pinned[h], self.support[h]
-            q = mdp.features.dot(h, mdp.theta[h] + mdp.mu_at(h) @ value) - charge * off
-            count = off + (mdp.features.dot(h, mdp.mu_at(h) @ steps) if steps.any() else 0.0)
+            q = mdp.backup(h, value, mdp.theta[h]) - charge * off
+            count = off + (mdp.backup(h, steps) if steps.any() else 0.0)
             if not on.all():
                 policy[h, ~on] = q[~on].argmax(axis=1)
             value, steps = (np.where(mdp.terminal, 0, table[states, policy[h]]) for table in (q, count))
@@ -142,5 +142,5 @@ class AnyChange:
             forcing.ForcingProgram(mdp, self.policy, self.support, live, upper, weight, raised, raised_weight)
         )
         later = np.vstack([values[1:], np.zeros(mdp.states)])
-        onward = np.stack([mdp.features.dot(h, mdp.mu_at(h) @ later[h]) for h in range(mdp.horizon)])
+        onward = np.stack([mdp.backup(h, later[h]) for h in range(mdp.horizon)])
         return unit * (values[..., None] - onward), unit * best

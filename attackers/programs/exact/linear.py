@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from attackers.programs.exact.any_change import AnyChange
 from attackers.programs.exact.budget import least_limit
 from attackers.programs.exact.conditioning import whitened
 from attackers.programs.exact.linear_certificate import LinearCertificate
@@ -28,7 +29,7 @@ from attackers.programs.solvers.program import (
 from attackers.programs.threat import Threat
 from envs.errors import InputError
 from envs.finite import planning
-from envs.finite.features import DenseFeatures
+from envs.finite.features import DenseFeatures, OneHotFeatures
 from envs.finite.model import LinearMDP
 from envs.finite.planning import Actions, StateMask
 from envs.policy import FiniteTarget
@@ -37,6 +38,8 @@ TOLERANCE = 5e-6
 """A margin within this share of the reward scale counts as 0. Six-digit inputs are that inexact."""
 AGREEMENT = 1e-4
 """How closely, relative to the rewards, a solution must check out under backward induction."""
+MAX_BINDING = 10_000
+"""Rivals that a certificate lists."""
 
 
 class _Attack(NamedTuple):
@@ -141,8 +144,13 @@ class LinearProgram:
         near = max(
             TOLERANCE * self.scale, (1e-3 if self.threat.bound == "norm" else 1e-6) * abs(attack.margin)
         )
-        tight = np.argwhere(attack.leads <= attack.margin + near)
-        return {"epsilon": attack.margin + 0.0, "binding": tuple(map(tuple, tight.tolist()))}
+        tight = np.flatnonzero(attack.leads <= attack.margin + near)
+        listed = np.transpose(np.unravel_index(tight[:MAX_BINDING], attack.leads.shape)).tolist()
+        return {
+            "epsilon": attack.margin + 0.0,
+            "binding": tuple(map(tuple, listed)),
+            "binding_count": len(tight),
+        }
 
     def _as_given(self, theta: Weights) -> Weights:
         if self._back is None:
@@ -166,8 +174,21 @@ class LinearProgram:
         return best
 
     @cached_property
+    def tabular(self) -> bool:
+        """Then every change is linear."""
+        features = self.mdp.features
+        return isinstance(features, OneHotFeatures) and all(
+            len(np.unique(c)) == c.size for c in features.codes
+        )
+
+    @cached_property
     def critical_budget(self) -> float | None:
         """The least over the target set's policies."""
+        if self.tabular and self.margin == "optimal":
+            tolerance = TOLERANCE * self.scale
+            return min(
+                AnyChange(self.mdp, each, self.allowed, tolerance).critical_budget for each in self.policies
+            )
         threat = Threat("step", 0.0, self.margin)
         budgets = [
             least_limit(self.program(policy, support, threat), self.scale, TOLERANCE * self.scale)

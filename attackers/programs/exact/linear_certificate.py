@@ -22,6 +22,8 @@ class LinearCertificate(Certificate):
     policy: Actions | None = field(default=None, repr=False)
     """The policy that `theta` serves: the target, or the best of a target set."""
     support: StateMask | None = field(default=None, repr=False)
+    binding_count: int = 0
+    """`binding` lists only the first, if there are very many."""
     policies: int = 1
     grid: Sequence[str] | None = None
     """A grid world's map, one string a row. With it, states are named by their cells."""
@@ -29,6 +31,7 @@ class LinearCertificate(Certificate):
     def to_json(self) -> dict[str, Any]:
         content = super().to_json()
         content |= {"tolerance": self.tolerance, "theta": None if self.theta is None else self.theta.tolist()}
+        content["binding_count"] = self.binding_count
         if self.policies > 1:
             content["policies"] = self.policies
             content["policy"] = None if self.policy is None else self.policy.tolist()
@@ -85,7 +88,7 @@ class LinearCertificate(Certificate):
         stages: dict[tuple[int, int, tuple[int, ...]], list[int]] = {}
         for (h, s), triples in groupby(self.binding, key=lambda triple: triple[:2]):
             stages.setdefault((s, int(self.policy[h, s]), tuple(a for *_, a in triples)), []).append(h)
-        count = len(self.binding)
+        count = self.binding_count
         lines = [f"The margin is set by {count:,} rival action{'s' * (count > 1)} (stages count from 0)"]
         for (state, chosen, rivals), when in list(stages.items())[:SHOWN]:
             cell = ""
@@ -96,9 +99,7 @@ class LinearCertificate(Certificate):
                 f"{_listed('action', rivals)} against the target's {chosen}"
             )
         if len(stages) > SHOWN:
-            lines.append(
-                f"  and {len(stages) - SHOWN:,} more lines like these; the JSON output lists them all"
-            )
+            lines.append(f"  and {len(stages) - SHOWN:,} more lines like these; see the JSON output")
         if grid:
             marked, width = {state for _, state, _ in self.binding}, len(grid[0])
             lines += ["", "On the map, in brackets"]

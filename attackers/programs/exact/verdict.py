@@ -3,8 +3,6 @@
 import time
 from dataclasses import replace
 
-import numpy as np
-
 from attackers.programs.certificate import Verdict
 from attackers.programs.exact.caveats import caveats
 from attackers.programs.exact.certificate import FiniteCertificate
@@ -13,7 +11,6 @@ from attackers.programs.exact.linear_certificate import LinearCertificate
 from attackers.programs.exact.thresholds import Thresholds
 from attackers.programs.solvers.program import SolverError
 from attackers.programs.threat import Threat
-from envs.finite.features import OneHotFeatures
 from envs.finite.model import LinearMDP
 from envs.policy import FiniteTarget
 
@@ -66,11 +63,7 @@ def certify_finite(mdp: LinearMDP, target: FiniteTarget, threat: Threat, thoroug
 
 def _at_any_limit(program: LinearProgram, linear: LinearCertificate) -> Verdict:
     """The paper's program with no bound. Where it is robust, no attack of vanishing cost teaches a linear learner."""
-    features = program.mdp.features
-    tabular = isinstance(features, OneHotFeatures) and all(
-        len(np.unique(c)) == c.size for c in features.codes
-    )
-    if linear.verdict == "attackable" or tabular:
+    if linear.verdict == "attackable" or program.tabular:
         return "attackable"
     try:
         return "robust" if program.critical_budget is None else "attackable"

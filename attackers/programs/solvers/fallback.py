@@ -1,12 +1,13 @@
 """The margin program in CVXPY. It takes over when a structured method fails to converge."""
 
 import warnings
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from attackers.programs.solvers.program import Program, Solution, SolverError, Weights
+from attackers.programs.solvers.program import Program, RewardBox, Solution, SolverError, Weights
 from attackers.programs.solvers.subspace import split
 
 MAX_ENTRIES = 20_000_000
@@ -15,10 +16,18 @@ MAX_ENTRIES = 20_000_000
 
 def solve(program: Program) -> Solution:
     solution = Solution(np.zeros_like(program.theta), np.full(len(program.theta), np.inf))
+    unit = (
+        float(np.abs(program.lead[program.rows]).max(initial=0)) or 1.0
+    )  # The solver's tolerances are absolute.
+    box, radius = (
+        program.box and RewardBox(*(end / unit for end in program.box)),
+        program.radius and program.radius / unit,
+    )
+    program = replace(program, theta=program.theta / unit, lead=program.lead / unit, box=box, radius=radius)
     for block in program.blocks():
         if (program.rivals[block] | program.ties[block]).any():
             solution.change[block], solution.margins[block] = _solve_block(program, block)
-    return solution
+    return Solution(unit * solution.change, unit * solution.margins)
 
 
 def _solve_block(program: Program, block: range) -> tuple[Weights, float]:

@@ -94,11 +94,13 @@ def _limits(program: Program) -> _Limits:
 
 
 def _margin(program: Program, block: range, change: Weights) -> float:
-    margin, values = np.inf, np.zeros(0)
+    assert program.mu is not None
+    margin, values = np.inf, np.zeros(program.live.shape[1])
     for h in reversed(block):
-        lead = program.lead[h] - program.features.dot(h, change[h] + program.into_detours(h) @ values)
+        lead = program.lead[h] - program.features.dot(h, change[h] + program.mu[h % len(program.mu)] @ values)
         margin = min(margin, lead[program.rivals[h]].min(initial=np.inf))
-        values = -np.where(program.detours[h], lead, np.inf).min(axis=1)[program.detours[h].any(axis=1)]
+        values = -np.where(program.detours[h], lead, np.inf).min(axis=1)
+        values[np.isinf(values)] = 0
     return margin
 
 

@@ -13,11 +13,12 @@ def maximise_last(matrix: sparse.csc_array, bounds: np.ndarray, cones: list) -> 
     settings = clarabel.DefaultSettings()
     settings.verbose, settings.max_threads = False, 1
     settings.reduced_tol_gap_abs = settings.reduced_tol_gap_rel = settings.reduced_tol_feas = 1e-6
-    cost = np.zeros(size)
-    cost[-1] = -1
-    result = clarabel.DefaultSolver(
-        sparse.csc_array((size, size)), cost, matrix, bounds, cones, settings
-    ).solve()
-    if str(result.status) not in ("Solved", "AlmostSolved"):
-        raise SolverError(f"Clarabel ended with {result.status}")
-    return np.array(result.x)
+    objective = sparse.csc_array((size, size)), -np.eye(1, size, size - 1)[0]
+    # Very near a cone's boundary the method can lose feasibility again, so a second try stops sooner.
+    for step, accuracy in ((0.99, 1e-8), (0.8, 1e-7)):
+        settings.max_step_fraction = step
+        settings.tol_feas = settings.tol_gap_abs = settings.tol_gap_rel = accuracy
+        result = clarabel.DefaultSolver(*objective, matrix, bounds, cones, settings).solve()
+        if str(result.status) in ("Solved", "AlmostSolved"):
+            return np.array(result.x)
+    raise SolverError(f"Clarabel ended with {result.status}")
