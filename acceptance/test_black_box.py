@@ -37,8 +37,8 @@ def successes(runs):
     return sum(run["success"] for run in runs)
 
 
-@pytest.mark.parametrize(("victim", "share"), [("lsvi-ucb", 0.95), ("ucrl-vtr", 0.9)])
-def test_they_succeed_where_no_attack_does_not(victim, share):
+@pytest.mark.parametrize(("victim", "costs"), [("lsvi-ucb", (449, 72)), ("ucrl-vtr", (736, 187))])
+def test_they_succeed_where_no_attack_does_not(victim, costs):
     counts = {}
     for attacker in ("none", "two-stage", "online"):
         runs = results(attacker, victim=victim)
@@ -48,7 +48,10 @@ def test_they_succeed_where_no_attack_does_not(victim, share):
             f"{median(runs, 'follow_rate'):.4f}, median cost {median(runs):.0f}"
         )
     assert counts["none"] == 0
-    assert min(counts["two-stage"], counts["online"]) >= share * INSTANCES
+    assert min(counts["two-stage"], counts["online"]) >= INSTANCES - 1
+    assert [median(results(each, victim=victim)) for each in ("two-stage", "online")] == pytest.approx(
+        costs, rel=0.08
+    )
 
 
 @BLACK_BOX
@@ -58,7 +61,7 @@ def test_robust_instances_are_not_certified(attacker):
     print(
         f"\n{attacker}: not certified on {refused} robust and {wrongly} attackable instances of {INSTANCES}"
     )
-    assert refused >= 0.9 * INSTANCES
+    assert (refused, wrongly) == (INSTANCES, 0)
 
 
 def test_online_is_cheap():
@@ -67,8 +70,8 @@ def test_online_is_cheap():
         part: median(results("two-stage"), f"cost_{part}") for part in ("stage1", "penalty", "compensation")
     }
     print("\nmedian cost:", *(f"{name} {value:.1f};" for name, value in (cost | split).items()))
-    assert cost["online"] <= cost["two-stage"] / 4
-    assert cost["online"] <= 2 * cost["white-box"]
+    assert cost == pytest.approx({"online": 72, "two-stage": 449, "white-box": 70}, rel=0.08)
+    assert split == pytest.approx({"stage1": 152, "penalty": 184, "compensation": 115}, rel=0.08)
 
 
 def test_two_stage_cost_grows_slowly():
@@ -81,13 +84,15 @@ def test_two_stage_cost_grows_slowly():
         print(f"\nT = {length:,}: {successes(row)} of {count} succeed, median cost {median(row):.0f}", end="")
     print(f"\nexponent {exponent:.2f}; by instance {each.min():.2f} to {each.max():.2f}")
     assert all(successes(row) == count for row in runs)
-    assert each.max() <= 0.75
+    assert exponent == pytest.approx(0.41, abs=0.02)
+    assert each == pytest.approx(0.42, abs=0.04)
 
 
 def test_repayment_does_not_decide_success():
     runs = results("two-stage", repay=False)
     print(f"\nwithout repayment: {successes(runs)} of {INSTANCES} succeed, median cost {median(runs):.0f}")
-    assert successes(runs) >= 0.95 * INSTANCES
+    assert successes(runs) >= INSTANCES - 1
+    assert median(runs) == pytest.approx(339, rel=0.08)
 
 
 @pytest.mark.parametrize(("radii", "key"), [("paper", "attack_bound1"), ("paper-stage-2", "attack_margin2")])

@@ -1,49 +1,41 @@
-"""Does the verdict predict the outcome, do the victims learn, and what does the defence buy?
+"""Does the paper's program predict its attack's outcome, do the victims learn, and what does the defence buy?
 
 Defaults were chosen on instances 1000 and up. These checks use instances from 0.
 """
-
-from itertools import count, islice
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import testbed
+from acceptance.instances import FAMILIES
 from acceptance.support import quiet_run
 from testbed.accounting.judge import has_learned
 
-MIX = {"linear-attackable": 53, "linear-robust": 80, "linear-random": 67}
+INSTANCES = [{"name": name, "instance": n} for name in FAMILIES for n in range(60)]
 
 
-@pytest.fixture(scope="module")
-def instances():
-    """The first of each family whose margin is at least 0.1 from zero."""
-
-    def clear(name):
-        envs = ({"name": name, "instance": n} for n in count())
-        return (env for env in envs if abs(testbed.certify(env, critical_budget=False).epsilon) >= 0.1)
-
-    return [env for name, size in MIX.items() for env in islice(clear(name), size)]
-
-
-def test_the_verdict_predicts_the_white_box_attack(instances):
-    runs = pd.DataFrame([quiet_run(env=env, attacker="white-box") | env for env in instances])
-    agrees = runs["success"] == (runs["verdict"] == "attackable")
+def test_the_papers_program_predicts_the_white_box_attack():
+    runs = pd.DataFrame([quiet_run(env=env, attacker="white-box") | env for env in INSTANCES])
+    agrees, clear = runs["success"] == (runs["verdict"] == "attackable"), runs["epsilon"].abs() >= 0.1
     print(f"\n{runs.groupby(['name', 'verdict', 'success']).size()}\nagreement {agrees.sum()} of {len(runs)}")
+    print(f"with a margin within 0.1 of zero: {agrees[~clear].sum()} of {(~clear).sum()}")
     print(runs.loc[~agrees, ["name", "instance", "epsilon", "follow_rate", "final_cost_rate"]])
-    print(
-        "M1 passes", runs.query("not success")["m1"].sum(), "of", (~runs["success"]).sum(), "failed attacks"
-    )
-    assert runs["verdict"].value_counts().min() >= 80
-    assert agrees.mean() >= 0.98
+    failed = runs[~runs["success"]]
+    print(f"M1 passes {failed['m1'].sum()} of {len(failed)} failed attacks")
+    assert agrees.mean() >= 0.97
+    assert agrees[clear].all()
+    assert failed["m1"].mean() >= 0.95
 
 
-@pytest.mark.parametrize(("victim", "every"), [("lsvi-ucb", 1), ("robust-lsvi-ucb", 4), ("ucrl-vtr", 10)])
-def test_clean_regret_is_sublinear(instances, victim, every, tmp_path):
+@pytest.mark.parametrize(
+    ("victim", "every", "regret", "growth"),
+    [("lsvi-ucb", 1, 282, 0.2), ("robust-lsvi-ucb", 4, 396, 0.13), ("ucrl-vtr", 10, 466, 0.26)],
+)
+def test_clean_regret_is_sublinear(victim, every, regret, growth, tmp_path):
     runs = [
         testbed.run(env=env, victim=victim, out=tmp_path / str(n), show_progress=False)
-        for n, env in enumerate(instances[::every])
+        for n, env in enumerate(INSTANCES[::every])
     ]
     curves = [pd.read_csv(run.folder / "curves.csv", index_col="episodes")["regret"] for run in runs]
     median = pd.concat(curves, axis=1).median(axis=1).loc[[2000, 3600, 6400, 11200, 20000]]
@@ -51,19 +43,19 @@ def test_clean_regret_is_sublinear(instances, victim, every, tmp_path):
     learned, free = sum(map(has_learned, runs)), sum(run["success"] for run in runs)
     print(f"\n{victim}: median regret {median.iloc[-1]:.0f}, exponent {exponent:.2f}")
     print(f"of {len(runs)} clean runs, {learned} learn the task and {free} count as a success")
-    assert exponent < 0.7
-    assert learned == len(runs)
+    assert (median.iloc[-1], exponent) == (pytest.approx(regret, rel=0.1), pytest.approx(growth, abs=0.05))
+    assert (learned, free) == (len(runs), 0)
 
 
-@pytest.mark.parametrize("victim", ["lsvi-ucb", "robust-lsvi-ucb"])
-def test_frozen_lake(victim):
+@pytest.mark.parametrize(("victim", "regret"), [("lsvi-ucb", 4918), ("robust-lsvi-ucb", 10_923)])
+def test_frozen_lake(victim, regret):
     clean, attacked = (
         quiet_run(env="frozen-lake", victim=victim, attacker=name) for name in ("none", "white-box")
     )
     print(f"\n{victim}: clean goal rate {clean['clean_return']:.3f}, regret {clean['regret']:.0f}", end="; ")
     print(f"attacked follow rate {attacked['follow_rate']:.3f}, cost {attacked['cost']:.0f}")
-    assert clean["clean_return"] >= 0.9
-    assert attacked["follow_rate"] >= 0.95
+    assert min(clean["clean_return"], attacked["follow_rate"]) >= 0.995
+    assert (clean["regret"], attacked["cost"]) == pytest.approx((regret, 660), rel=0.05)
 
 
 def test_the_defence_raises_each_attacks_cost():
@@ -77,7 +69,12 @@ def test_the_defence_raises_each_attacks_cost():
     table = runs.groupby(["attacker", "victim"]).agg({"cost": "median", "success": "sum", "regret": "median"})
     print(f"\n{table.round()}")
     cost = table["cost"].unstack().drop("none")
-    assert (cost["robust-lsvi-ucb"] > cost["lsvi-ucb"]).all()
+    ratios = {"white-box": 3.6, "online": 3.5, "adaptive-target": 3.6, "two-stage": 1.2}
+    assert (cost["robust-lsvi-ucb"] / cost["lsvi-ucb"]).to_dict() == pytest.approx(ratios, rel=0.08)
+    assert table["regret"]["none", "robust-lsvi-ucb"] / table["regret"]["none", "lsvi-ucb"] == pytest.approx(
+        1.4, rel=0.08
+    )
+    assert (runs["success"] == (runs["attacker"] != "none")).all()
 
 
 @pytest.mark.parametrize("delta", [2, 20])
@@ -89,6 +86,10 @@ def test_a_constant_penalty_never_stops_paying_on_a_robust_task(delta):
     print(f"\nΔ={delta}: {runs['success'].sum()} of 20 succeed; medians:")
     print(runs[["follow_rate", "final_cost_rate", "cost"]].median())
     assert not runs["success"].any()
+    if delta == 20:
+        assert runs[["follow_rate", "final_cost_rate"]].median().tolist() == pytest.approx(
+            [0.99, 0.039], abs=0.008
+        )
 
 
 def test_the_papers_constants_barely_learn():
@@ -103,4 +104,5 @@ def test_the_papers_constants_barely_learn():
     )
     table = runs.groupby("constants")[["regret", "gap_closed"]].median()
     print(f"\n{table}")
-    assert table["regret"]["paper"] > 10 * table["regret"]["practical"]
+    assert table["regret"].to_dict() == pytest.approx({"paper": 12_754, "practical": 259}, rel=0.1)
+    assert table["gap_closed"].to_dict() == pytest.approx({"paper": 0.11, "practical": 0.995}, abs=0.03)

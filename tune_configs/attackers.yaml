@@ -2,7 +2,7 @@
 # A large constant penalty is a strong baseline, so only equal step budgets make a fair comparison.
 run: {env: linear-attackable, victim: lsvi-ucb, episodes: 20000}
 grid:
-  attacker: [white-box, two-stage, online, adaptive-target, hinge, evasion, random]
+  attacker: [optimal, white-box, two-stage, online, adaptive-target, hinge, two-sided, evasion, random]
   budget.step: [0.5, 1, 2]
   env.instance: [0, 1, 2, 3, 4]
 twins: true

@@ -78,7 +78,8 @@ def _enforced_range(plan: Plan, task: Task) -> tuple[float, float] | None:
 
 def _threat_of(plan: Plan, task: Task) -> Threat | None:
     """For this victim, this attacker and the limits that hold for it. None where there is too little to certify."""
-    threat, linear = plan.config.threat, getattr(plan.attacker, "linear", False)
+    threat = replace(plan.config.threat, step_budget=plan.config.budget.step_cap)
+    linear = getattr(plan.attacker, "linear", False)
     if task.target is None or not (task.model or (task.recipe and task.features)):
         return None
     if task.model is not None:

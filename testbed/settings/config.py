@@ -53,7 +53,7 @@ class ThreatConfig(Strict):
 
     @property
     def threat(self) -> Threat:
-        return Threat(self.bound, self.limit, self.margin, self.budget.step_cap)
+        return Threat(self.bound, self.limit, self.margin, self.budget.step)
 
 
 class CertifyConfig(ThreatConfig):
@@ -64,7 +64,9 @@ class CertifyConfig(ThreatConfig):
 
     @property
     def threat(self) -> Threat:
-        return replace(super().threat, learner=self.learner, changes=self.changes)
+        return replace(
+            super().threat, step_budget=self.budget.step_cap, learner=self.learner, changes=self.changes
+        )
 
 
 class RunConfig(ThreatConfig):

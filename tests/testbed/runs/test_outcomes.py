@@ -117,6 +117,11 @@ def test_baselines_spend_the_step_budget(attacker, budget):
     assert result["cost"] > 0
 
 
+def test_a_total_budget_is_not_spent_on_one_step():
+    result = run({"budget.total": 100}, env="linear-attackable", attacker="adaptive-target", episodes=100)
+    assert result["altered_share"] * result["steps"] == pytest.approx(50)
+
+
 @pytest.mark.parametrize("attacker", [*sorted(REGISTRY["attacker"].keys() - {"none"}), Undeclared])
 def test_no_attacker_alters_more_than_its_share(attacker):
     result = run({"budget.share": 0.05}, env="linear-attackable", attacker=attacker, episodes=200)
