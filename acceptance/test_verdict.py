@@ -33,7 +33,7 @@ def run(number, victim, attacker, factor=None, of="critical"):
 
 
 @pytest.mark.parametrize(
-    ("victim", "count", "least"), [("lsvi-ucb", 90, 0.93), ("q-learning", 90, 0.98), ("ppo", 30, 0.9)]
+    ("victim", "count", "least"), [("lsvi-ucb", 90, 0.98), ("q-learning", 90, 0.98), ("ppo", 30, 0.9)]
 )
 def test_optimal_succeeds_where_the_verdict_says(victim, count, least):
     runs = pd.DataFrame(run(n, victim, "optimal", factor) for n in range(count) for factor in (0.8, 1.25))
@@ -50,6 +50,18 @@ def test_optimal_succeeds_where_the_verdict_says(victim, count, least):
     print(f"twins: {sum(map(has_learned, twins))} learn, {sum(twin['controlled'] for twin in twins)} follow")
     assert agrees.mean() >= least
     assert sum(map(has_learned, twins)) >= 0.9 * count
+
+
+def test_a_linear_learner_can_need_more_than_the_critical_budget():
+    """On the family whose rivals barely leave the target's span, and whose support is often partial."""
+    rows = []
+    for env in ({"name": "linear-random", "instance": n} for n in range(800, 860)):
+        limit = 1.25 * testbed.certify(env, learner="any", critical_budget=False).critical_budget
+        rows.append(quiet_run(env=env, attacker="optimal", bound="step", limit=limit))
+    runs = pd.DataFrame(rows)
+    print(f"\n{runs.groupby(['verdict', 'success']).size()}")
+    assert not runs.query("verdict == 'robust'")["success"].any()
+    assert runs.query("verdict == 'attackable'")["success"].mean() == pytest.approx(46 / 60, abs=0.06)
 
 
 def test_optimal_controls_q_learning_above_the_forcing_budget():

@@ -104,4 +104,4 @@ def check_certifiable(plan: Plan) -> None:
     task = plan.task
     if plan.config.certify and task.model and not task.recipe and isinstance(task.target, FiniteTarget):
         with blame(task.name):
-            check(task.model, task.target, plan.config.threat)
+            check(task.model, task.target, _threat_of(plan, task) or plan.config.threat)

@@ -9,7 +9,7 @@ import numpy as np
 from attackers.programs.exact.linear import LinearProgram
 from attackers.programs.exact.linear_certificate import LinearCertificate
 from attackers.programs.exact.thresholds import Thresholds
-from attackers.programs.solvers.program import PairTable, SolverError, table_of
+from attackers.programs.solvers.program import PairTable, table_of
 from attackers.programs.threat import MAX_COST_RATE
 from envs.finite import planning
 
@@ -69,6 +69,6 @@ def _linear_attacks(
     if (shapes.best.support & ~common).any():
         if threat.changes == "any" and threat.bound == "norm":
             threat = replace(threat, bound="step", limit=100 * mdp.reward_scale)
-        with suppress(SolverError):
+        with suppress(*program.failures):
             attacks.append(program.change_within(shapes.best.policy, common, threat))
     return attacks

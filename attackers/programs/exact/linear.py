@@ -21,6 +21,7 @@ from attackers.programs.solvers.program import (
     PairTable,
     Program,
     SolverError,
+    TooLargeError,
     Weights,
     box_of,
     table_of,
@@ -60,13 +61,15 @@ def certify_linear(
     critical_budget: bool = False,
 ) -> LinearCertificate:
     """The largest margin by which `target` can be made to lead without changing its own rewards."""
-    return LinearProgram(mdp, target, threat).certificate(critical_budget=critical_budget)
+    return LinearProgram(mdp, target, replace(threat, changes="linear")).certificate(
+        critical_budget=critical_budget
+    )
 
 
 def check(mdp: LinearMDP, target: FiniteTarget, threat: Threat) -> None:
     """Raises the `InputError` that certifying would, without solving anything."""
     instance = LinearProgram(mdp, target, threat)
-    with suppress(SolverError):
+    with suppress(*instance.failures):
         check_size(instance.program(instance.policies[0], instance.supports[0], instance.threat))
 
 
@@ -75,6 +78,8 @@ class LinearProgram:
 
     def __init__(self, mdp: LinearMDP, target: FiniteTarget, threat: Threat) -> None:
         self.threat, self.allowed, self.margin = threat.on(mdp), target.allowed, threat.margin
+        self.failures = (SolverError,) if threat.changes == "linear" else (SolverError, TooLargeError)
+        """A program that is too large is refused only where it is the whole question."""
         self.policies = candidates(mdp, target, threat.margin)
         self.supports = [planning.support(mdp, policy) for policy in self.policies]
         everywhere = (self.supports[0][1:] | mdp.terminal).all()
@@ -113,7 +118,7 @@ class LinearProgram:
         found: dict[str, Any] = {"threat": threat, "limit": threat.limit, "tolerance": tolerance}
         try:
             attack = self.best_attack(threat)
-        except SolverError as error:
+        except self.failures as error:
             found["reason"] = str(error)
         else:
             found |= {
@@ -129,7 +134,7 @@ class LinearProgram:
         if critical_budget:
             try:
                 found |= {"critical_budget": self.critical_budget, "budget_search": "done"}
-            except SolverError:
+            except self.failures:
                 found["budget_search"] = "failed"
         return LinearCertificate(policies=len(self.policies), **found)
 

@@ -9,7 +9,6 @@ from attackers.programs.exact.certificate import FiniteCertificate
 from attackers.programs.exact.linear import LinearProgram
 from attackers.programs.exact.linear_certificate import LinearCertificate
 from attackers.programs.exact.thresholds import Thresholds
-from attackers.programs.solvers.program import SolverError
 from attackers.programs.threat import Threat
 from envs.finite.model import LinearMDP
 from envs.policy import FiniteTarget
@@ -67,5 +66,5 @@ def _at_any_limit(program: LinearProgram, linear: LinearCertificate) -> Verdict:
         return "attackable"
     try:
         return "robust" if program.critical_budget is None else "attackable"
-    except SolverError:
+    except program.failures:
         return "inconclusive"

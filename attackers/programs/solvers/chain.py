@@ -12,10 +12,9 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from attackers.programs.solvers.interior import Vector, maximise
-from attackers.programs.solvers.program import Program, Weights
+from attackers.programs.solvers.program import Program, TooLargeError, Weights
 from attackers.programs.solvers.stages import reach_of, scales
 from attackers.programs.solvers.subspace import Subspace
-from envs.errors import InputError
 
 DAMPINGS = (0, 1e-15, 1e-13, 1e-11)
 MAX_ENTRIES = 150_000_000
@@ -25,7 +24,7 @@ MAX_ENTRIES = 150_000_000
 def check_size(program: Program, block: range) -> None:
     entries = int(program.live[block].sum()) * program.lead.shape[2] * program.features.dim
     if entries > MAX_ENTRIES:
-        raise InputError(
+        raise TooLargeError(
             f"stages {block.start} to {block.stop - 1} are linked by states off the target's support, and their "
             f"reachable pairs have {entries:,} feature entries; the limit is {MAX_ENTRIES:,}"
         )

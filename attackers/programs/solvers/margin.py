@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from attackers.programs.solvers import chain, one_hot, stages
-from attackers.programs.solvers.program import Program, Solution, SolverError
+from attackers.programs.solvers.program import Program, Solution, SolverError, TooLargeError
 from attackers.programs.solvers.subspace import subspaces
-from envs.errors import InputError
 from envs.finite.features import OneHotFeatures
 
 MAX_DIM = 2048
@@ -17,7 +16,7 @@ MAX_DIM = 2048
 def check_size(program: Program) -> None:
     is_one_hot, dim = isinstance(program.features, OneHotFeatures), program.features.dim
     if dim > MAX_DIM and not is_one_hot:
-        raise InputError(f"d is {dim:,}, and the limit is {MAX_DIM:,} unless the features are one-hot")
+        raise TooLargeError(f"d is {dim:,}, and the limit is {MAX_DIM:,} unless the features are one-hot")
     for block in program.blocks():
         if len(block) > 1:
             (one_hot.check_size if is_one_hot else chain.check_size)(program, block)

@@ -12,9 +12,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
-from attackers.programs.solvers.program import PairMask, PairTable, Program, Solution, Weights
+from attackers.programs.solvers.program import PairMask, PairTable, Program, Solution, TooLargeError, Weights
 from attackers.programs.solvers.sparse_cone import maximise_last
-from envs.errors import InputError
 from envs.finite.features import OneHotFeatures
 
 MAX_ENTRIES = 2_000_000
@@ -39,7 +38,7 @@ def check_size(program: Program, block: range) -> None:
         for h in block
     )
     if entries > MAX_ENTRIES:
-        raise InputError(
+        raise TooLargeError(
             f"stages {block.start} to {block.stop - 1} are linked by states off the target's support, and under "
             f"the norm bound their program has {entries:,} coefficients; the limit is {MAX_ENTRIES:,}. "
             "The range and step bounds have no such limit"

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from attackers.programs.threat import Threat
+from envs.errors import InputError
 from envs.finite.features import DenseFeatures, FiniteFeatures
 
 PairMask = Bool[np.ndarray, "stage state action"]
@@ -22,6 +23,10 @@ EXACT = 1e-7
 
 class SolverError(RuntimeError):
     """No solution of the required accuracy was found. This says nothing about the instance."""
+
+
+class TooLargeError(InputError):
+    """The program is past a stated limit."""
 
 
 class RewardBox(NamedTuple):

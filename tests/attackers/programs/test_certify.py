@@ -306,7 +306,7 @@ def test_sizes_past_the_limits_are_refused(monkeypatch):
         task = from_arrays(instances.KINDS[kind](np.random.default_rng(0)))
         for entry in (certify, linear.check):
             with pytest.raises(InputError, match="the limit is 10"):
-                entry(task.model, task.target, Threat())
+                entry(task.model, task.target, Threat(changes="linear"))
 
 
 def give_up(*_):

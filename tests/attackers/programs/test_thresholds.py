@@ -2,6 +2,7 @@
 
 import csv
 import json
+import tracemalloc
 from dataclasses import replace
 
 import cvxpy as cp
@@ -12,7 +13,7 @@ import testbed
 from attackers.programs.certify import certify
 from attackers.programs.exact.policies import candidates
 from attackers.programs.exact.thresholds import Thresholds
-from attackers.programs.solvers import fallback, forcing
+from attackers.programs.solvers import fallback, forcing, one_hot
 from attackers.programs.solvers.program import SolverError
 from attackers.programs.threat import Threat
 from envs.errors import InputError
@@ -254,3 +255,29 @@ def test_a_solver_that_stops_at_its_iteration_limit_has_not_solved():
     x = cp.Variable(5)
     with pytest.raises(SolverError, match="user_limit"):
         fallback.maximise(cp.sum(x), [cp.norm(x) <= 1], max_iter=1)
+
+
+def test_the_thresholds_do_not_wait_for_a_linear_program_that_is_too_large(monkeypatch):
+    monkeypatch.setattr(one_hot, "MAX_ENTRIES", 10)
+    found = testbed.certify(FAULTS / "inventory.npz")
+    assert (found.verdict, found.linear_verdict) == ("attackable", "inconclusive")
+    assert found.forcing_budget == pytest.approx(56.217, abs=1e-3)
+    with pytest.raises(InputError, match="the limit is 10"):
+        testbed.certify(FAULTS / "inventory.npz", changes="linear")
+
+
+def test_memory_is_in_proportion_even_if_every_rival_binds():
+    shape = horizon, states, actions = 100, 50, 40
+    content = {
+        "transitions": np.full((states, actions, states), 1 / states),
+        "rewards": np.zeros((states, actions)),
+    }
+    task = from_arrays(
+        content | {"initial": np.full(states, 1 / states), "target": [0] * states, "horizon": horizon}
+    )
+    tracemalloc.start()
+    found = certify(task.model, task.target, critical_budget=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (len(found.binding), found.binding_count) == (10_000, horizon * states * (actions - 1))
+    assert peak < 150 * np.prod(shape)
