@@ -1,6 +1,14 @@
 """Tasks, their models and their simulators. Importing this registers the finite ones with Gymnasium."""
 
+import time
+
 import gymnasium
+import wrapt
+
+IMPORTED_AT = time.time()
+
+# Before any kernel is decorated, and without making the commands that need none import numba.
+wrapt.register_post_import_hook("envs.caching.kernels:install", "numba")
 
 for _name, _factory in {
     "LinearAttackable": "envs.finite.generators:linear_attackable",

@@ -14,15 +14,6 @@ from envs.finite.simulator import Simulator, first_state, inlined, next_state, p
 from envs.rollout import play
 from envs.steps import Quote, Steps
 from victims.base import Setup, Victim
-from victims.stale_kernels import forget_stale_kernels
-
-forget_stale_kernels(
-    __file__,
-    "envs.finite.simulator",
-    "victims.linear.lsvi",
-    "victims.linear.vtr",
-    "victims.tabular.q_learning",
-)
 
 BLOCK_STEPS = 2**16
 """The most steps that are played between two calls to `poison`."""

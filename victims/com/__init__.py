@@ -3,7 +3,3 @@
 After Schlisselberg, Lancewicki and Mansour (arXiv 2602.09474), who adapt UOB-REPS (Jin et al., arXiv
 1912.01192). docs/methods/adversarial-transitions.md says which formulas are our reconstruction.
 """
-
-from victims.stale_kernels import forget_stale_kernels
-
-forget_stale_kernels(__file__, "envs.adversarial.graph")

@@ -68,7 +68,7 @@ def matmul(
     gate: Float[np.ndarray, "row column"],
     out: Float[np.ndarray, "row column"],
 ) -> None:
-    """`out = start + a @ b`, with `b.T` if `flipped`, and then 0 wherever `gate` is not positive.
+    """`out = start + a @ b`, with `b.T` if `flipped`, and then 0 wherever `gate` is 0 or less.
 
     An empty `start` or `gate` is left out. Either may be `out` itself, to add to it or to apply a ReLU.
     """
@@ -114,5 +114,5 @@ def matmul(
                 for k in range(inner):
                     dot += a[i, k] * rest[j, k]
                 out[i, wide + j] = dot + start[each * i, wide + j]
-                if gate.size and not gate[i, wide + j] > 0:
+                if gate.size and gate[i, wide + j] <= 0:
                     out[i, wide + j] = 0

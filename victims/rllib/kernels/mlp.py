@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from envs.mlp import Layer
 from victims.rllib.kernels.backward import WORTH_SPLITTING, backpropagate
 from victims.rllib.kernels.matmul import kernel, matmul, matrix
 
@@ -121,8 +120,8 @@ class Mlp:
         self._units, self._widest = sum(sizes[1:]), max(sizes)
         self._largest = max(inputs * outputs for inputs, outputs in pairwise(sizes))
 
-    def layers(self, flat: np.ndarray) -> Iterator[Layer]:
-        """Views into `weights` or `gradient`."""
+    def layers(self, flat: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each layer's matrix and bias, as views into `weights` or `gradient`."""
         for inputs, outputs in pairwise(self.sizes):
             layer, flat = np.split(flat, [(inputs + 1) * outputs])
             yield layer[:-outputs].reshape(inputs, outputs), layer[-outputs:]

@@ -67,11 +67,11 @@ def add_scaled(typing: Any, total: Any, array: Any, offset: Any, value: Any) -> 
 
 @intrinsic
 def where_positive(typing: Any, gate: Any, value: Any) -> Any:
-    """`value` where `gate` is positive, and 0 elsewhere."""
+    """`value` where `gate` is positive or NaN, and 0 elsewhere."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         zero = ir.Constant(_ROW, None)
-        return builder.select(builder.fcmp_ordered(">", args[0], zero), args[1], zero)
+        return builder.select(builder.fcmp_unordered(">", args[0], zero), args[1], zero)
 
     return row(row, row), emit
 
