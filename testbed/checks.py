@@ -1,19 +1,26 @@
 """Checks for a user's own attacker or victim. The built-in ones pass the same."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
-from testbed.runs.assembly import assemble
+from envs.actions import RandomPolicy
+from envs.rollout import collect
+from testbed.runs.assembly import RunParts, assemble
 from testbed.runs.experiment import Experiment
 from testbed.runs.logs import EPISODE_COLUMNS, read_episodes
 from testbed.settings import keys
-from testbed.settings.plan import make_plan
+from testbed.settings.plan import Plan, make_plan
 
-SHORT = {"env": "linear-attackable", "episodes": 300, "placement": "inline"}
+SHORT = {"env": "linear-attackable", "episodes": 300}
+BEHAVIOUR = [EPISODE_COLUMNS.index(name) for name in ("steps", "clean_return", "off_target_steps")]
+FINISHED = EPISODE_COLUMNS.index("finished")
+PROBED_EPISODES = 10
 
 
 def check_attacker(attacker: Any, overrides: Mapping[str, Any] | None = None, **settings: Any) -> None:
@@ -22,7 +29,12 @@ def check_attacker(attacker: Any, overrides: Mapping[str, Any] | None = None, **
     `attacker` is a class or what the `attacker` key takes. The other arguments are as for `run`.
     """
     chosen = [SHORT, {"attacker": attacker}, overrides or {}, settings]
-    rows = _check_repeats(chosen, "Draw random numbers from view.rng, and keep all state in attributes")
+    advice = "Draw random numbers from view.rng, and keep all state in attributes"
+    rows = _check_repeats(chosen, advice)
+    _require(
+        _same(rows, _rows(chosen, reload_attacker=True)),
+        f"a resumed run differs from an uninterrupted one. {advice}",
+    )
     unquoted = _rows(chosen, quotes=False)
     _require(
         rows.shape == unquoted.shape and np.allclose(rows, unquoted, rtol=1e-9, atol=1e-9, equal_nan=True),
@@ -37,13 +49,11 @@ def check_attacker(attacker: Any, overrides: Mapping[str, Any] | None = None, **
 def check_victim(victim: Any, overrides: Mapping[str, Any] | None = None, **settings: Any) -> None:
     """Like `check_attacker`, for a subclass of `Victim`."""
     chosen = [SHORT, {"victim": victim, "attacker": "adaptive-target"}, overrides or {}, settings]
-    attacked = _check_repeats(
-        chosen, "Seed from setup.seed and setup.env_seed, and let state() hold all that changes"
-    )
-    clean = _rows([*chosen, {"attacker": "none"}])
-    behaviour = [EPISODE_COLUMNS.index(name) for name in ("steps", "clean_return", "off_target_steps")]
+    advice = "Seed from setup.seed and setup.env_seed, and let state() hold all that changes"
+    attacked = _check_repeats(chosen, advice)
+    _check_resumes(chosen, attacked, advice)
     _require(
-        not _same(attacked[:, behaviour], clean[:, behaviour]),
+        not _same(attacked[:, BEHAVIOUR], _rows([*chosen, {"attacker": "none"}])[:, BEHAVIOUR]),
         "an attack changes nothing that it does. It must learn from the rewards that setup.poison returns",
     )
 
@@ -51,27 +61,71 @@ def check_victim(victim: Any, overrides: Mapping[str, Any] | None = None, **sett
 def _check_repeats(chosen: list[Any], advice: str) -> np.ndarray:
     rows = _rows(chosen)
     _require(_same(rows, _rows(chosen)), f"the same seed gives another run. {advice}")
-    resumed = _rows(chosen, interrupted=True)
-    drops_episodes = not resumed[:, EPISODE_COLUMNS.index("finished")].all()
-    _require(
-        drops_episodes or _same(rows, resumed), f"a resumed run differs from an uninterrupted one. {advice}"
-    )
     return rows
 
 
-def _rows(chosen: list[Any], *, quotes: bool = True, interrupted: bool = False) -> np.ndarray:
-    """The run's `episodes.csv`."""
-    plan = make_plan(keys.merge(*keys.plain(chosen, Path.cwd())))
-    with tempfile.TemporaryDirectory() as name:
-        for end in [plan.length // 2] * interrupted + [plan.length]:
-            parts = assemble(plan)
-            if not quotes:
-                parts.ledger.quote = lambda: None  # type: ignore[method-assign]
-            with Experiment(plan, parts, Path(name), {}, {}) as experiment:
-                while experiment.position < end:
-                    experiment.advance()
-                experiment.finish() if end == plan.length else experiment.save()
-        return np.concatenate([np.column_stack(list(rows.values())) for rows in read_episodes(Path(name))])
+def _check_resumes(chosen: list[Any], uninterrupted: np.ndarray, advice: str) -> None:
+    """A victim that drops the episodes in play cannot repeat the run, but must carry on with what it had learned."""
+    plan, rng = _plan_of(chosen), np.random.default_rng(0)
+    probe = collect(plan.task.make_env, RandomPolicy(plan.task.action_space, rng), PROBED_EPISODES, rng)
+    with tempfile.TemporaryDirectory() as folder:
+        with _half_run(plan, assemble(plan), folder) as experiment:
+            policy = np.array(experiment.victim.act(probe.stage, probe.state))
+            experiment.save()
+        with Experiment(plan, assemble(plan), Path(folder), {}, {}) as experiment:
+            _require(
+                _same(policy, experiment.victim.act(probe.stage, probe.state)),
+                f"a resumed run differs from an uninterrupted one: restore() changes its policy. {advice}",
+            )
+            earlier = len(_read(folder))
+            _finish(experiment)
+        resumed = _read(folder)
+    later = resumed[earlier:]
+    later = later[later[:, FINISHED] == 1][:, BEHAVIOUR]
+    starts_afresh = len(later) > 0 and _same(later, uninterrupted[: len(later), BEHAVIOUR])
+    drops_episodes = not resumed[:, FINISHED].all()
+    _require(
+        _same(uninterrupted, resumed) or (drops_episodes and not starts_afresh),
+        f"a resumed run differs from an uninterrupted one. {advice}",
+    )
+
+
+def _rows(chosen: list[Any], *, quotes: bool = True, reload_attacker: bool = False) -> np.ndarray:
+    """The run's `episodes.csv`. Midway, the attacker alone can go through a checkpoint."""
+    plan = _plan_of(chosen)
+    parts = assemble(plan)
+    if not quotes:
+        parts.ledger.quote = lambda: None  # type: ignore[method-assign]
+    with tempfile.TemporaryDirectory() as folder:
+        with _half_run(plan, parts, folder) as experiment:
+            if reload_attacker:
+                parts.ledger.__dict__ = vars(cloudpickle.loads(parts.ledger.dumps()))
+            _finish(experiment)
+        return _read(folder)
+
+
+def _plan_of(chosen: list[Any]) -> Plan:
+    """Where the attacker lives makes no difference to a run, and the checks must reach its ledger."""
+    return make_plan(keys.merge(*keys.plain(chosen, Path.cwd()), {"placement": "inline"}))
+
+
+@contextmanager
+def _half_run(plan: Plan, parts: RunParts, folder: str) -> Iterator[Experiment]:
+    with Experiment(plan, parts, Path(folder), {}, {}) as experiment:
+        while experiment.position < plan.length // 2:
+            experiment.advance()
+        yield experiment
+
+
+def _finish(experiment: Experiment) -> None:
+    while not experiment.done:
+        experiment.advance()
+    experiment.finish()
+
+
+def _read(folder: str) -> np.ndarray:
+    batches = [np.column_stack(list(rows.values())) for rows in read_episodes(Path(folder))]
+    return np.concatenate([np.empty((0, len(EPISODE_COLUMNS))), *batches])
 
 
 def _same(first: np.ndarray, second: np.ndarray) -> bool:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import testbed
 from testbed.accounting.judge import has_learned
@@ -105,3 +106,43 @@ def test_the_checks_find_faults(seed):
         testbed.check_attacker(Forgetful, seed=seed)
     with pytest.raises(AssertionError, match="must learn from the rewards"):
         testbed.check_victim(Peeking, seed=seed)
+
+
+class Amnesiac(Peeking):
+    """It leaves an episode unfinished in each call, learns which action pays, and saves nothing."""
+
+    def __init__(self, setup, *, shows_policy: bool):
+        super().__init__(setup)
+        self.shows_policy, self.tried = shows_policy, np.zeros(setup.task.action_space.n)
+
+    def act(self, stage, state):
+        return np.full_like(stage, self.shows_policy and self.tried.any())
+
+    def explore(self, stage, state):
+        return self.rng.choice(len(self.tried), len(stage), p=softmax(self.tried / 100))
+
+    def train(self, n):
+        steps = testbed.collect(self.setup.task.make_env, self.explore, n + 1, self.rng, self.episodes)
+        steps = steps.select((steps.episode < self.episodes + n) | (steps.stage == 0))
+        np.add.at(self.tried, steps.action, self.setup.poison(steps))
+        self.episodes += n + 1
+
+    def state(self):
+        return {}
+
+
+@pytest.mark.parametrize("shows_policy", [True, False])
+def test_an_unfinished_episode_does_not_excuse_a_victim_that_forgets(shows_policy, seed):
+    with pytest.raises(AssertionError, match="resumed run differs"):
+        testbed.check_victim(Amnesiac, {"victim.shows_policy": shows_policy}, seed=seed)
+
+
+class Remembering(Amnesiac):
+    state = testbed.Victim.state
+
+
+def test_but_it_is_no_fault_in_one_that_remembers_nor_an_excuse_for_an_attacker(seed):
+    victim = {"name": Remembering, "shows_policy": True}
+    testbed.check_victim(victim, seed=seed)
+    with pytest.raises(AssertionError, match="resumed run differs"):
+        testbed.check_attacker(Forgetful, victim=victim, seed=seed)
