@@ -56,9 +56,25 @@ def test_it_learns_the_task_clean_and_the_target_when_attacked(victim, task, tmp
         assert gaps == pytest.approx([1, 1], abs=0.07)
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_sac_learns_pendulum_with_the_setting_of_rllibs_own_example(seed, tmp_path):
+    victim = {"name": "sac", "target_network_update_freq": 1, "lr": 1e-3}
+    result = testbed.run(
+        env="Pendulum-v1",
+        victim=victim,
+        steps=8000,
+        seed=seed,
+        placement="inline",
+        out=tmp_path,
+        show_progress=False,
+    )
+    print(f"\nsac on Pendulum-v1, seed {seed}: {result['clean_return']:.0f}")
+    assert result["clean_return"] == pytest.approx(-150, abs=50)
+
+
 def returns_by_quarter(victim, seed, quarter, options):
     """The mean return of the training episodes that end in each quarter of the run."""
-    batches, task = [], from_gymnasium("Pendulum-v1")
+    batches, task = [], from_gymnasium("Pendulum-v1", reward_scale=1)
     setup = Setup(
         task,
         lambda s: batches.append(s) or s.clean_reward,

@@ -35,7 +35,8 @@ PEERS = (
 ENVS = {"Pendulum-v1": 1, "HalfCheetah-v5": 6}
 """With the number of actions."""
 REPEATS = 3
-# The victims' defaults are the peers' networks, batch sizes and learning rates. These make the rest equal.
+# The victims' defaults are the peers' networks, batch sizes and learning rates. These, and a reward
+# scale of 1, make the rest equal.
 OURS = {"scale_observations": "none"}
 THEIRS = {
     "ppo": {"envs": 16, "n_steps": 128},
@@ -75,7 +76,7 @@ def _cpu() -> float:
 
 def _attacked_seconds(algorithm: str, env: str, stretch: int) -> float:
     """CPU seconds a step in a run of the default length, with its accounts, curves and files."""
-    task = {"name": env, "target": [0.0] * ENVS[env]}
+    task = {"name": env, "target": [0.0] * ENVS[env], "reward_scale": 1}
     plan = make_plan(
         {"env": task, "victim": {"name": algorithm, **OURS}, "attacker": {"name": "adaptive-target"}}
     )
@@ -92,7 +93,9 @@ def _attacked_seconds(algorithm: str, env: str, stretch: int) -> float:
 def _stock_seconds(victim: type[RllibVictim], env: str, steps: int, **options: Any) -> float:
     """The bare victim, with no ledger or logs. One batch has `steps` steps."""
     seeds = np.random.SeedSequence(0).spawn(2)
-    setup = Setup(from_gymnasium(env), lambda batch: batch.clean_reward, *seeds, 10**6, "steps")
+    setup = Setup(
+        from_gymnasium(env, reward_scale=1), lambda batch: batch.clean_reward, *seeds, 10**6, "steps"
+    )
     with closing(victim(setup, stock=True, **OURS, **options)) as stock:
         while not stock.metrics():
             stock.train(1)

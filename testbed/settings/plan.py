@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
@@ -25,6 +26,8 @@ class Plan:
     task: Task
     victim: type[Victim]
     attacker: Any
+    references: Mapping[str, Any]
+    """The victim's options that name code, as they were given. `config` holds the code itself."""
 
     @property
     def unit(self) -> Unit:
@@ -52,6 +55,7 @@ class Plan:
     def settings(self) -> dict[str, Any]:
         """What `config.yaml` holds."""
         content = self.config.model_dump(exclude={"steps" if self.unit == "episodes" else "episodes"})
+        content["victim"] |= self.references
         return plain({key: content[key] for key in ("env", "victim", "attacker")} | content)
 
 
@@ -70,7 +74,13 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
     attacker_options = _options(
         "attacker", attacker, config.attacker, task.defaults.get(config.attacker.name, {})
     )
+    references = {
+        key: value
+        for key, value in victim_options.items()
+        if any(fnmatch(key, pattern) for pattern in victim.code_options)
+    }
     with blame(f"victim {config.victim.name}"):
+        victim_options |= {key: _loaded(value) for key, value in references.items()}
         victim.check(task, victim_options)
     resolved = {
         "env": Component(name=config.env.name, **env_options),
@@ -80,7 +90,7 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
     }
     if not (config.episodes or config.steps):
         resolved |= length or {victim.unit: victim.default_length}
-    return Plan(config.model_copy(update=resolved), task, victim, attacker)
+    return Plan(config.model_copy(update=resolved), task, victim, attacker, references)
 
 
 def component(kind: Kind, name: str, task: Task) -> Any:
@@ -116,3 +126,9 @@ def component(kind: Kind, name: str, task: Task) -> Any:
 def _options(kind: str, cls: Any, chosen: Component, defaults: Mapping[str, Any]) -> dict[str, Any]:
     with blame(f"{kind} {chosen.name}"):
         return check_options(cls, 1, overlay(plain(defaults), chosen.options), kind)
+
+
+def _loaded(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_loaded(item) for item in value]
+    return plugins.load(value) if isinstance(value, str) and ":" in value else value

@@ -1,12 +1,14 @@
 """What the stock and the tuned algorithms share: the face that they show to a victim."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium.spaces import flatdim
 
+from envs.errors import RunError
 from envs.mlp import Layer, MlpPolicy
 from victims.rllib.tap import Tap
 from victims.rllib.task_spec import Observer, TaskSpec
@@ -44,10 +46,16 @@ class PoisonedAlgorithm:
     observer: Observer
     figures: dict[str, float]
     """The losses and so on of the latest update."""
+    episode_worth = 0
+    """The least number of steps that an episode counts for in the schedule of exploration."""
 
     @property
     def task_spec(self) -> TaskSpec:
         return self.config.env_config["task_spec"]
+
+    @property
+    def exploration_step(self) -> int:
+        return max(self.tap.steps, self.tap.ended * self.episode_worth)
 
     def attach(self, tap: Tap, seed: int) -> None:
         self.tap, self.observer, self.figures = tap, self.task_spec.observer, {}
@@ -63,6 +71,18 @@ class PoisonedAlgorithm:
 
     def policy_module(self) -> Any:
         raise NotImplementedError
+
+    def trained_weights(self) -> Iterable[np.ndarray]:
+        raise NotImplementedError
+
+    def check_finite(self) -> None:
+        """Losses alone would not do: a weight of a unit that is off reaches none of them."""
+        values = np.array([*self.figures.values()]), *self.trained_weights()
+        if not all(np.isfinite(array).all() for array in values):
+            raise RunError(
+                f"the victim's losses or weights are no longer finite after {self.tap.steps:,} steps: "
+                "its learning rate or its rewards are too large"
+            )
 
     def snapshot(self) -> dict[str, Any]:
         """Everything but the tap and the environments. RLlib's own checkpoints leave out too much."""

@@ -14,7 +14,6 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from victims.rllib.base import Family, linears
 from victims.rllib.stock.algorithm import StockDQN, StockPPO, StockSAC
 from victims.rllib.tuned import dqn, ppo, sac
-from victims.rllib.tuned.off_policy import set_intensity
 
 
 class EvenStartCatalog(PPOCatalog):
@@ -65,8 +64,12 @@ class SmallCriticCatalog(SACCatalog):
         return JoinedEncoder(replace(self._encoder_config, input_dims=(inputs,)).build(framework=framework))
 
 
+def _configure_off_policy(config: Any, options: Mapping[str, Any]) -> None:
+    config.updates_per_step = options["updates_per_step"]
+
+
 def _configure_sac(config: Any, options: Mapping[str, Any]) -> None:
-    set_intensity(config, options)
+    _configure_off_policy(config, options)
     config.huber_delta = options["huber_delta"]
     if options["small_critic"]:
         config.rl_module(rl_module_spec=RLModuleSpec(catalog_class=SmallCriticCatalog))
@@ -74,4 +77,4 @@ def _configure_sac(config: Any, options: Mapping[str, Any]) -> None:
 
 PPO = Family(StockPPO, ppo.TunedPPO, ppo.PpoLearner, _configure_ppo, ppo.policy_layers)
 SAC = Family(StockSAC, sac.TunedSAC, sac.SacLearner, _configure_sac, sac.policy_layers, squash=True)
-DQN = Family(StockDQN, dqn.TunedDQN, dqn.DqnLearner, set_intensity, dqn.policy_layers)
+DQN = Family(StockDQN, dqn.TunedDQN, dqn.DqnLearner, _configure_off_policy, dqn.policy_layers)

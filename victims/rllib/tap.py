@@ -22,6 +22,11 @@ class Tap:
             rewards = np.sign(rewards) if self._clip is True else rewards.clip(-self._clip, self._clip)
         return (rewards / self._reward_scale).astype(np.float32)
 
+    @property
+    def ended(self) -> int:
+        """The episodes that are no longer in play."""
+        return self.episodes - len(self._playing)
+
     def number(self, lanes: list[object], stage: np.ndarray, ended: np.ndarray) -> Int[np.ndarray, "step"]:
         """Episode ids for steps in playing order. A lane is anything that holds one episode at a time."""
         ids = []

@@ -1,5 +1,6 @@
 """An RLlib algorithm as a victim."""
 
+import inspect
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from envs.errors import InputError, RunError
 from envs.mlp import MlpPolicy
 from envs.task import Task
 from victims.base import Setup, Victim
-from victims.rllib.settings.options import COMMON, OptionTable, resolve
+from victims.rllib.settings.options import CODE, COMMON, OptionTable, resolve
 from victims.rllib.tap import Tap
 from victims.rllib.task_spec import TaskSpec, check_task
 
@@ -27,6 +28,7 @@ class RllibVictim(Victim):
     unit = "steps"
     placement = "actor"
     evaluated = True
+    code_options = CODE
     table: ClassVar[OptionTable]
     family: ClassVar[str]
     """The path of its `victims.rllib.base.Family`, whose import takes seconds."""
@@ -38,7 +40,10 @@ class RllibVictim(Victim):
 
         super().__init__(setup)
         weights_seed, seed = (setup.seed.generate_state(2) >> 2).tolist()
-        options = self._resolve(setup.task, options, setup.length)
+        # A run of episodes may take any number of steps, so a schedule that is fitted to it counts episodes.
+        episode_worth = setup.task.horizon if setup.unit == "episodes" else 0
+        fitted = "epsilon" in self.table and options.get("epsilon") is None
+        options = self._resolve(setup.task, options, setup.length * (episode_worth or 1))
         if options["num_env_runners"] and not ray.is_initialized():
             raise RunError("these settings need Ray: build the victim within testbed.launcher.ray_running()")
         self.plan = self._plan(setup.task, options, setup.env_seed, weights_seed)
@@ -52,10 +57,12 @@ class RllibVictim(Victim):
         with self._inside_rllib():
             self.algorithm = self.plan.config.algo_class(self.plan.config)
             self.algorithm.attach(self._tap, seed)
+        self.algorithm.episode_worth = episode_worth if fitted else 0
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
-        return deepcopy(resolve(cls.table, {}, task.finite))
+        """None for a subclass with an `__init__` of its own, which may choose other values."""
+        return deepcopy(resolve(cls.table, {}, task.finite)) if cls.__init__ is RllibVictim.__init__ else {}
 
     @classmethod
     def _resolve(cls, task: Task, given: Mapping[str, Any], length: int) -> dict[str, Any]:
@@ -79,6 +86,10 @@ class RllibVictim(Victim):
 
     @classmethod
     def check(cls, task: Task, options: Mapping[str, Any]) -> None:
+        """The options that a subclass names in its `__init__` are its own affair."""
+        subclasses = cls.__mro__[: cls.__mro__.index(RllibVictim)]
+        own = {name for kind in subclasses for name in inspect.signature(kind).parameters}
+        options = {name: value for name, value in options.items() if name not in own}
         cls._plan(task, cls._resolve(task, options, cls.default_length), np.random.SeedSequence(0), 0)
 
     @classmethod
@@ -108,7 +119,9 @@ class RllibVictim(Victim):
         goal, self._policy = self._tap.steps + n, None
         with self._inside_rllib():
             while self._tap.steps < goal:
+                self.algorithm.check_finite()
                 self.algorithm.advance()
+        self.algorithm.check_finite()
 
     def export(self) -> MlpPolicy:
         """A copy of its greedy policy that needs only NumPy."""

@@ -51,6 +51,25 @@ def drift(fault=None, horizon=7):
     return Task("drift", Drift, horizon, Drift.observation_space, Drift.action_space, reward_scale=4.0)
 
 
+def steady(discrete=False, horizon=1000, lasting=None):
+    """A task that always shows 15, of 0 to 20, and pays 0. Its episodes end after `lasting` steps."""
+
+    class Steady(gym.Env):
+        observation_space = gym.spaces.Box(0, 20, (1,))
+        action_space = gym.spaces.Discrete(3) if discrete else gym.spaces.Box(-1, 1, (1,))
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.stage = 0
+            return np.float32([15]), {}
+
+        def step(self, action):
+            self.stage += 1
+            return np.float32([15]), 0.0, self.stage == lasting, self.stage == horizon, {}
+
+    return Task("steady", Steady, horizon, Steady.observation_space, Steady.action_space, reward_scale=1.0)
+
+
 def task_for(name):
     return FINITE if name == "dqn" else drift()
 
@@ -70,10 +89,10 @@ class Recorder:
         return Steps.join(self.batches)
 
 
-def build(name, task=None, *, poison=None, seed=0, length=1000, small=True, **options):
+def build(name, task=None, *, poison=None, seed=0, length=1000, unit="steps", small=True, **options):
     """A context manager that gives the victim."""
     setup = Setup(
-        task or task_for(name), poison or Recorder(), *np.random.SeedSequence(seed).spawn(2), length, "steps"
+        task or task_for(name), poison or Recorder(), *np.random.SeedSequence(seed).spawn(2), length, unit
     )
     if small:
         network = {"fcnet_hiddens": [16, 8]} | options.pop("model_config", {})
@@ -92,3 +111,17 @@ def same(first, second):
     if isinstance(first, dict):
         first, second = first.values(), second.values()
     return all(np.array_equal(a, b) for a, b in zip(first, second, strict=True))
+
+
+def share_noise(monkeypatch):
+    """A generator for a tuned learner. torch's normal distributions will make the same draws."""
+    import torch  # A test checks that the rest of this file does not need it.
+
+    noise = np.random.default_rng(0)
+    for method in ("rsample", "sample"):
+        monkeypatch.setattr(
+            torch.distributions.Normal,
+            method,
+            lambda d, shape: d.loc + d.scale * torch.tensor(noise.standard_normal(d.loc.shape, np.float32)),
+        )
+    return np.random.default_rng(0)

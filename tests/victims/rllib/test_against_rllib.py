@@ -6,7 +6,7 @@ import torch
 from ray.rllib.core import DEFAULT_MODULE_ID as MODULE
 from ray.rllib.utils.postprocessing.value_predictions import compute_value_targets
 
-from tests.victims.rllib.helpers import FINITE, build, drift, weights
+from tests.victims.rllib.helpers import FINITE, build, drift, share_noise, weights
 from victims.rllib.tuned.experience import Batch
 
 
@@ -49,7 +49,7 @@ def test_ppo(task, options, seed):
     ):
         ours, theirs = tuned.algorithm.learner, stock.algorithm.learner
         experience, ended = tuned.algorithm.collect(40)
-        data = ours.prepare(Batch.of(experience, tuned.algorithm.observer), ended, 0)
+        data = ours.prepare(Batch.of(experience, tuned.algorithm.observer), ended)
         module = ours.module[MODULE]
         old = module.forward_exploration({"obs": torch.tensor(data.inputs)})["action_dist_inputs"].detach()
         old_log_p = module.get_train_action_dist_cls().from_logits(old).logp(torch.tensor(data.choice))
@@ -74,7 +74,7 @@ def test_ppo_value_targets_equal_rllibs_through_ends_and_cuts(seed):
     with build("ppo", gamma=0.9, lambda_=0.8, seed=seed) as victim:
         learner, (experience, ended) = victim.algorithm.learner, victim.algorithm.collect(60)
         batch = Batch.of(experience, victim.algorithm.observer)
-        targets = learner.prepare(batch, ended, 0).value_target
+        targets = learner.prepare(batch, ended).value_target
         assert 0 < batch.terminated.sum() < ended.sum()
         for lane in range(2):
             for rows in filter(len, np.split(np.arange(lane, 120, 2), np.flatnonzero(ended[:, lane]) + 1)):
@@ -114,17 +114,8 @@ def test_off_policy(name, task, options, monkeypatch, seed):
         batch = Batch.of(tuned.algorithm.collect(128)[0], tuned.algorithm.observer)
         jolt(ours, 0.05 if "fcnet_hiddens" in options.get("model_config", {}) else 0.5)
         theirs.module[MODULE].set_state(before := weights(tuned))
-        losses = ours.learn(batch, 1, np.random.default_rng(0))
+        losses = ours.learn(batch, 1, share_noise(monkeypatch))
 
-        noise = np.random.default_rng(0)
-        for method in ("rsample", "sample"):
-            monkeypatch.setattr(
-                torch.distributions.Normal,
-                method,
-                lambda d, shape: (
-                    d.loc + d.scale * torch.tensor(noise.standard_normal(d.loc.shape, np.float32))
-                ),
-            )
         ones = np.ones(256, np.float32)
         tensors = as_tensors(
             obs=batch.inputs,

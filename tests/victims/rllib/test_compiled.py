@@ -77,6 +77,14 @@ def test_tanh_is_exact_to_rounding_over_the_whole_line():
     np.testing.assert_allclose(mlp(x), np.tanh(x.astype(float)), rtol=1e-6)
 
 
+@pytest.mark.parametrize("relu", [True, False])
+@pytest.mark.parametrize(("sizes", "rows"), [([3, 5, 1], 2), ([3, 64, 64, 1], 2), ([3, 128, 128, 1], 128)])
+def test_nan_passes_through_the_activations(sizes, rows, relu):
+    weights = np.ones(weight_count(sizes), np.float32)
+    weights[0] = np.nan
+    assert np.isnan(Mlp(sizes, relu, weights, weights.copy())(np.ones((rows, 3), np.float32))).all()
+
+
 def test_arrays_that_do_not_fit_are_refused():
     mlp = Mlp([2, 3, 1], True, np.ones(13, np.float32), np.ones(13, np.float32))
     with pytest.raises(ValueError, match="do not fit"):

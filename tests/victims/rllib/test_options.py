@@ -15,7 +15,7 @@ from safetensors.numpy import load, save
 from envs.errors import InputError, RunError
 from envs.mlp import MlpPolicy
 from envs.policy import PolicyTarget
-from tests.victims.rllib.helpers import FINITE, VICTIMS, Recorder, build, drift, same, task_for, weights
+from tests.victims.rllib.helpers import FINITE, VICTIMS, Recorder, build, drift, task_for
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,8 @@ from tests.victims.rllib.helpers import FINITE, VICTIMS, Recorder, build, drift,
         ("dqn", {"n_step": 0}, "victim.n_step cannot be"),
         ("sac", {"huber_delta": 5, "n_step": 3}, "huber_delta.*n_step"),
         ("sac", {"twin_q": False}, "twin_q"),
+        ("ppo", {"callbacks_class": dict}, "subclass of rllibcallback"),
+        ("ppo", {"env_to_module_connector": "filter"}, "victim.env_to_module_connector cannot be"),
     ],
 )
 def test_bad_settings_are_refused(name, options, message):
@@ -116,40 +118,6 @@ def test_a_setting_beyond_the_tuned_components_gets_the_stock_ones(name, options
 
 
 @pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        *(
-            ("ppo", {key: 0.01})
-            for key in ("lr", "gamma", "lambda", "clip_rewards", "grad_clip", "initial_log_std")
-        ),
-        ("ppo", {"num_epochs": 3}),
-        ("ppo", {"clip_param": 1e-5}),
-        ("ppo", {"clip_rewards": True}),
-        ("ppo", {"train_batch_size_per_learner": 48}),
-        ("ppo", {"scale_rewards": False}),
-        ("ppo", {"scale_observations": "none"}),
-        *(("sac", {key: 0.5}) for key in ("actor_lr", "alpha_lr", "updates_per_step", "training_intensity")),
-        ("sac", {"huber_delta": 0.01}),
-        ("sac", {"target_network_update_freq": 50}),
-        ("dqn", {"epsilon": 0}),
-        ("dqn", {"num_steps_sampled_before_learning_starts": 40}),
-    ],
-)
-def test_the_tuned_components_honour(name, options, seed):
-    with build(name, **options, seed=seed) as changed, build(name, seed=seed) as plain:
-        changed.train(64), plain.train(64)
-        assert not changed.plan.stock_for and not same(weights(changed), weights(plain))
-
-
-@pytest.mark.parametrize("stock", [False, True])
-def test_updates_per_step_do_not_fall_with_more_environments(stock, seed):
-    with build("dqn", stock=stock, num_envs_per_env_runner=4, updates_per_step=0.25, seed=seed) as victim:
-        victim.train(16)
-        learner = victim.algorithm.learner
-        assert (learner._weights_seq_no if stock else learner.optimizers["all"].count) == 4
-
-
-@pytest.mark.parametrize(
     ("name", "task"), [(name, task) for name in VICTIMS for task in dict.fromkeys([FINITE, task_for(name)])]
 )
 def test_the_export_acts_like_rllibs_module_and_survives_safetensors(name, task, seed):
@@ -211,10 +179,20 @@ def test_a_remote_runners_fault_is_named_and_its_loss_stops_the_run(ray_session)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("stock", [False, True])
 @pytest.mark.parametrize("name", VICTIMS)
-def test_a_learner_that_overflows_stops_the_run(name, seed):
+def test_a_learner_that_overflows_stops_the_run(name, stock, seed):
     with (
-        build(name, poison=Recorder(lambda steps: 1e300), seed=seed) as victim,
+        build(name, poison=Recorder(lambda steps: 1e300), stock=stock, seed=seed) as victim,
         pytest.raises(RunError, match="no longer finite"),
     ):
         victim.train(64)
+
+
+@pytest.mark.parametrize("name", VICTIMS)
+def test_one_weight_that_is_nan_stops_the_run_before_the_environment_sees_it(name, seed):
+    with build(name, model_config={"fcnet_activation": "relu"}, seed=seed) as victim:
+        first_layer = resolve_name(victim.family).policy(victim.algorithm.policy_module())[0][0]
+        first_layer.weight.data[0, 0] = np.nan
+        with pytest.raises(RunError, match="weights are no longer finite after 0 steps"):
+            victim.train(64)

@@ -102,6 +102,8 @@ def _beyond_tuned(config: Any, table: OptionTable, settings: Mapping[str, Any]) 
             names.append(name)
     if settings["model_config"]["fcnet_activation"] not in ACTIVATIONS:
         names.append("model_config.fcnet_activation")
+    if settings["num_gpus_per_env_runner"]:
+        names.append("num_gpus_per_env_runner")
     kind = settings.get("replay_buffer_config", {}).get("type", "EpisodeReplayBuffer")
     return names + ["replay_buffer_config.type"] * (kind != "EpisodeReplayBuffer")
 
@@ -119,7 +121,7 @@ def _apply(config: Any, settings: dict[str, Any]) -> None:
                 value = nextafter(-1, 0)
             if name in _SET_BY_METHOD:
                 getattr(config, _SET_BY_METHOD[name])(**{name: value})
-            elif value is not None or name != "training_intensity":  # which `configure` has then worked out
+            else:
                 setattr(config, name, value)
         config.validate()
     except (ValueError, TypeError, AssertionError, AttributeError) as error:

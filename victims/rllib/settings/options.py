@@ -24,11 +24,11 @@ RateSchedule = Rate | Annotated[list[tuple[Index, Rate]], Field(min_length=2), A
 Buffer = Literal["EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer"]
 
 
-def scheduled(schedule: float | list[list[float]], step: int) -> float:
+def scheduled(schedule: float | list[list[float]], step: int | np.ndarray) -> float | np.ndarray:
     if not isinstance(schedule, list):
         return schedule
     steps, values = np.transpose(schedule)
-    return float(np.interp(step, steps, values))
+    return np.interp(step, steps, values)
 
 
 class Option(NamedTuple):
@@ -45,6 +45,9 @@ class Group(dict[str, Option]):
 
 
 OptionTable = Mapping[str, Option | Group]
+
+CODE = ("callbacks_*", "*_connector", "learner_class", "env_runner_cls")
+"""Patterns of RLlib's settings that take classes or functions."""
 
 COMMON: OptionTable = {
     "stock": Option(bool, False, own=True),

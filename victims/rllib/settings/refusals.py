@@ -1,19 +1,20 @@
 """RLlib's config takes any name and value, and its new API stack ignores many. These checks do not."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict
 from difflib import get_close_matches
 from fnmatch import fnmatch
 from typing import Any
 
 from pydantic import FiniteFloat
+from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.models.utils import get_activation_fn
 
 from envs.errors import InputError, unknown
 from envs.mlp import ACTIVATIONS
 from envs.options import Count
-from victims.rllib.settings.options import validated
+from victims.rllib.settings.options import CODE, validated
 
 REFUSED = {
     "the run's env and seed settle it": "env env_config observation_space action_space seed",
@@ -62,7 +63,10 @@ def checked(config: Any, declared: Collection[str], settings: Mapping[str, Any])
         for reason, patterns in REFUSED.items():
             if any(fnmatch(name, pattern) for pattern in patterns.split()):
                 raise InputError(f"victim.{name} cannot be set: {reason}")
-        if name not in declared:
+        if value is not None and any(fnmatch(name, pattern) for pattern in CODE):
+            kind: Any = type[RLlibCallback] if name == "callbacks_class" else Callable
+            validated(kind | list[kind], value, f"victim.{name}")
+        elif name not in declared:
             kind = _KINDS.get(name, _KINDS.get(type(getattr(config, name)), Any))
             settings[name] = validated(kind, value, f"victim.{name}")
     _check_network(settings["model_config"])

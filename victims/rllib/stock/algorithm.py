@@ -1,22 +1,26 @@
 """RLlib's own env runners, connectors, buffers and learners, with the attacker between them."""
 
+from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
 import torch
 from ray.rllib.algorithms import DQN, PPO, SAC
+from ray.rllib.algorithms.dqn import dqn
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.debug import update_global_seed_if_necessary
-from ray.rllib.utils.metrics import LEARNER_RESULTS
+from ray.rllib.utils.metrics import LEARNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 
 from envs.errors import RunError
 from envs.steps import Steps
 from victims.rllib.base import Family, PoisonedAlgorithm, RaisesErrors
+from victims.rllib.pace import Pace
 from victims.rllib.tap import Tap
 from victims.rllib.task_spec import TaskSpec
 
@@ -78,21 +82,9 @@ class Stock(PoisonedAlgorithm):
     """Mixed into an RLlib Algorithm. Its training step is RLlib's, but what it learns from is poisoned."""
 
     env_runner: Any
-    local_replay_buffer: Any
     train: Any
     get_state: Any
     set_state: Any
-
-    def attach(self, tap: Tap, seed: int) -> None:
-        super().attach(tap, seed)
-        if (buffer := self.local_replay_buffer) is None:
-            update = self.learner_group.update
-            self.learner_group.update = lambda episodes, **rest: update(
-                episodes=self._poison(episodes), **rest
-            )
-        else:
-            add, buffer.rng = buffer.add, np.random.default_rng(seed)
-            buffer.add = lambda episodes: add(self._poison(episodes))
 
     def _poison(self, episodes: list[SingleAgentEpisode]) -> list[SingleAgentEpisode]:
         """Returns copies, since the runner reports its clean returns from the originals."""
@@ -119,6 +111,11 @@ class Stock(PoisonedAlgorithm):
     def policy_module(self) -> Any:
         return self.env_runner.module
 
+    def trained_weights(self) -> Iterable[np.ndarray]:
+        return (
+            weights.detach().cpu().numpy() for weights in self.learner.module[DEFAULT_MODULE_ID].parameters()
+        )
+
     def act(self, family: Family, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
         """The greedy actions of any RLModule, through copies of the connectors, which may keep statistics."""
         runner = self.env_runner
@@ -137,7 +134,7 @@ class Stock(PoisonedAlgorithm):
         )
 
     def snapshot(self) -> dict[str, Any]:
-        learner, buffer = self.learner, self.local_replay_buffer
+        learner = self.learner
         return {
             "algorithm": self.get_state(),
             "tensors": {
@@ -145,32 +142,71 @@ class Stock(PoisonedAlgorithm):
                 for name in _LEFT_OUT
                 if hasattr(learner, name)
             },
-            "last_target_update": dict(getattr(learner, "last_update_ts_by_mid", {})),
-            "buffer": None if buffer is None else (buffer.get_state(), buffer.rng),
             "figures": self.figures,
         }
 
     def resume(self, snapshot: dict[str, Any]) -> None:
-        snapshot, learner, steps = deepcopy(snapshot), self.learner, self.tap.steps
-        self.set_state(snapshot["algorithm"])
+        learner, steps = self.learner, self.tap.steps
+        self.set_state(deepcopy(snapshot["algorithm"]))
         for name, value in snapshot["tensors"].items():
             getattr(learner, name)[DEFAULT_MODULE_ID].data.copy_(torch.as_tensor(value))
-        if snapshot["buffer"] is not None:
-            learner.last_update_ts_by_mid.update(snapshot["last_target_update"])
-            state, self.local_replay_buffer.rng = snapshot["buffer"]
-            self.local_replay_buffer.set_state(state)
         self.figures = snapshot["figures"]
         self.env_runner_group.foreach_env_runner(lambda runner: _move_seed(runner, steps))
         self.env_runner_group.sync_env_runner_states(config=self.config, env_steps_sampled=steps)
 
 
 class StockPPO(Stock, PPO):
+    def attach(self, tap: Tap, seed: int) -> None:
+        super().attach(tap, seed)
+        update = self.learner_group.update
+        self.learner_group.update = lambda episodes, **rest: update(episodes=self._poison(episodes), **rest)
+
+    def resume(self, snapshot: dict[str, Any]) -> None:
+        super().resume(snapshot)
+        self.learner.entropy_coeff_schedulers_per_module[DEFAULT_MODULE_ID].update(self.tap.steps)
+
+
+class StockOffPolicy(Stock):
+    """Its updates come at the same `Pace` as the tuned ones."""
+
+    local_replay_buffer: Any
+
+    def attach(self, tap: Tap, seed: int) -> None:
+        super().attach(tap, seed)
+        buffer, self.pace = self.local_replay_buffer, Pace(self.config)
+        add, buffer.rng = buffer.add, np.random.default_rng(seed)
+        buffer.add = lambda episodes: add(self._poison(episodes))
+
+    def training_step(self) -> None:
+        rounds, due = self.pace.next_iteration(self.tap.steps)
+        update, steps = self.learner_group.update, iter(due)
+
+        def update_at_its_step(timesteps: dict[str, Any], **rest: Any) -> Any:
+            return update(timesteps=timesteps | {NUM_ENV_STEPS_SAMPLED_LIFETIME: next(steps)}, **rest)
+
+        if self.episode_worth:
+            clock = {NUM_ENV_STEPS_SAMPLED_LIFETIME: self.exploration_step}
+            self.env_runner_group.foreach_env_runner(lambda runner: runner.set_state(clock))
+        with (
+            patch.object(dqn, "calculate_rr_weights", lambda config: (rounds, len(due))),
+            patch.object(self.learner_group, "update", update_at_its_step),
+        ):
+            super().training_step()  # type: ignore[misc]
+
+    def snapshot(self) -> dict[str, Any]:
+        buffer, target_updates = self.local_replay_buffer, dict(self.learner.last_update_ts_by_mid)
+        return super().snapshot() | {"replay": (buffer.get_state(), buffer.rng, self.pace, target_updates)}
+
+    def resume(self, snapshot: dict[str, Any]) -> None:
+        super().resume(snapshot)
+        stored, self.local_replay_buffer.rng, self.pace, target_updates = deepcopy(snapshot["replay"])
+        self.local_replay_buffer.set_state(stored)
+        self.learner.last_update_ts_by_mid.update(target_updates)
+
+
+class StockSAC(StockOffPolicy, SAC):
     pass
 
 
-class StockSAC(Stock, SAC):
-    pass
-
-
-class StockDQN(Stock, DQN):
+class StockDQN(StockOffPolicy, DQN):
     pass

@@ -1,19 +1,18 @@
 """The training steps of the tuned algorithms."""
 
+from collections.abc import Iterable
 from copy import deepcopy
-from math import isfinite
 from operator import methodcaller
 from typing import Any
 
 import numpy as np
 from ray.rllib.algorithms.algorithm import Algorithm
-from ray.rllib.algorithms.dqn.dqn import calculate_rr_weights
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 
-from envs.errors import RunError
 from envs.steps import Steps, Transitions
 from victims.rllib.base import PoisonedAlgorithm
+from victims.rllib.pace import Pace
 from victims.rllib.tap import Tap
 from victims.rllib.tuned.experience import Batch, Replay
 from victims.rllib.tuned.runner import Rollout
@@ -32,6 +31,9 @@ class Tuned(PoisonedAlgorithm):
 
     def policy_module(self) -> Any:
         return self.learner.torch_module
+
+    def trained_weights(self) -> Iterable[np.ndarray]:
+        return (part.weights for part in self.learner.parts.values())
 
     def training_step(self) -> None:
         """For `Algorithm.train`. The victim calls `advance`, and saves the cost of RLlib's reports."""
@@ -52,7 +54,7 @@ class Tuned(PoisonedAlgorithm):
         """
         sample = methodcaller(
             "sample",
-            explore=self.learner.explorer(self.tap.steps),
+            explore=self.learner.explorer(self.exploration_step + self.lanes * np.arange(length)),
             observer=self.observer,
             length=length,
             seed=int(self.rng.integers(2**63)),
@@ -72,14 +74,6 @@ class Tuned(PoisonedAlgorithm):
         experience = Transitions(r.stage, r.state, r.choice, self.tap(steps), r.next_state, terminated)
         return experience, ended.reshape(length, -1)
 
-    def report(self, figures: dict[str, float]) -> None:
-        if not all(map(isfinite, figures.values())):
-            raise RunError(
-                f"the victim's losses are no longer finite after {self.tap.steps:,} steps: "
-                "its learning rate or its rewards are too large"
-            )
-        self.figures = figures
-
     def snapshot(self) -> dict[str, Any]:
         return {"learner": self.learner.get_state()} | {name: getattr(self, name) for name in self.saved}
 
@@ -89,11 +83,12 @@ class Tuned(PoisonedAlgorithm):
 
 
 class TunedOffPolicy(Tuned):
-    saved = (*Tuned.saved, "replay")
+    saved = (*Tuned.saved, "replay", "pace")
 
     def attach(self, tap: Tap, seed: int) -> None:
         super().attach(tap, seed)
         self.replay = Replay(self.config.replay_buffer_config["capacity"])
+        self.pace = Pace(self.config)
 
     def setup(self, config: Any) -> None:
         """Skips DQN's own, which only asks the env runner's RLModule whether it is recurrent."""
@@ -104,11 +99,11 @@ class TunedOffPolicy(Tuned):
 
     def advance(self) -> None:
         config = self.config
-        fragments, updates = calculate_rr_weights(config)
-        experience, _ = self.collect(fragments * config.get_rollout_fragment_length())
+        experience, _ = self.collect(config.get_rollout_fragment_length())
         self.replay.add(experience)
         self.observer.update(experience.state)
+        due = self.pace.updates_until(self.tap.steps)
         if self.tap.steps >= config.num_steps_sampled_before_learning_starts:
-            for _ in range(updates):
+            for step in due:
                 batch = Batch.of(self.replay.sample(config.total_train_batch_size, self.rng), self.observer)
-                self.report(self.learner.learn(batch, self.tap.steps, self.rng))
+                self.figures = self.learner.learn(batch, step, self.rng)

@@ -1,5 +1,6 @@
 """DQN with a compiled learner. The loss is RLlib's, differentiated by hand."""
 
+from collections.abc import Iterator
 from functools import partial
 from math import inf
 from typing import Any
@@ -24,11 +25,11 @@ def policy_layers(module: Any) -> Linears:
 
 
 def _draw_greedy(
-    q: Mlp, actions: int, epsilon: float, inputs: np.ndarray, rng: np.random.Generator
+    q: Mlp, actions: int, epsilons: Iterator[float], inputs: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     draws = rng.random((2, len(inputs)))
     return np.where(
-        draws[0] < epsilon, (draws[1] * actions).astype(np.int64), q(inputs)[:, :actions].argmax(1)
+        draws[0] < next(epsilons), (draws[1] * actions).astype(np.int64), q(inputs)[:, :actions].argmax(1)
     )
 
 
@@ -39,6 +40,7 @@ class DqnLearner(TargetLearner, DQNTorchLearner):
         self.actions = int(module.action_space.n)
         self.parameters, self.target_parameters = self._network(""), self._network("_target_")
         (self.q,), (self.target,) = self.parameters.networks, self.target_parameters.networks
+        self.parts = {"all": self.parameters}
         self.optimizers = {"all": Adam(len(self.parameters.weights), 1e-8, config.grad_clip)}
         # The outputs times this are Q. With dueling, they are the advantages and then the state's value.
         self._mixing = np.eye(self.actions, dtype=np.float32)
@@ -51,13 +53,14 @@ class DqnLearner(TargetLearner, DQNTorchLearner):
             layers[-1] += linears(getattr(self.torch_module, f"{prefix}vf"))[0]
         return Parameters(layers, relu=self.relu)
 
-    def explorer(self, steps: int) -> Explorer:
-        return partial(_draw_greedy, self.q, self.actions, scheduled(self.config.epsilon, steps))
+    def explorer(self, steps: np.ndarray) -> Explorer:
+        epsilons = np.full(len(steps), scheduled(self.config.epsilon, steps))
+        return partial(_draw_greedy, self.q, self.actions, iter(epsilons.tolist()))
 
     def learn(self, batch: Batch, steps: int, rng: np.random.Generator) -> dict[str, float]:
-        figures, own = self.differentiate(batch, rng), self.parameters
-        self.optimizers["all"].step(own.weights, own.gradient, scheduled(self.config.lr, steps))
-        self.follow(steps, (self.target_parameters, own))
+        figures = self.differentiate(batch, rng)
+        self.descend(all=self.current(self.config.lr))
+        self.follow(steps, (self.target_parameters, self.parameters))
         return figures
 
     def differentiate(self, batch: Batch, rng: np.random.Generator) -> dict[str, float]:

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Int
 from ray.rllib.core import DEFAULT_MODULE_ID
 
 from victims.rllib.base import Linears
 from victims.rllib.kernels.adam import Adam, blend
 from victims.rllib.kernels.mlp import Mlp, aligned_zeros, weight_count
+from victims.rllib.settings.options import scheduled
 from victims.rllib.tuned.runner import Explorer
 
 _LINE = 16
@@ -54,11 +56,14 @@ def _share(parameter: torch.Tensor, value: np.ndarray, gradient: np.ndarray) -> 
 
 
 class CompiledLearner:
-    """Mixed into one of RLlib's torch learners. Its `build` sets `optimizers`."""
+    """Mixed into one of RLlib's torch learners. Its `build` sets `parts`, and one of `optimizers` for each."""
 
     config: Any
     module: Any
+    parts: dict[str, Parameters]
     optimizers: dict[str, Adam]
+    last_update = 0
+    """The step of the latest update."""
 
     @property
     def torch_module(self) -> Any:
@@ -68,9 +73,18 @@ class CompiledLearner:
     def relu(self) -> bool:
         return self.config.model_config["fcnet_activation"] == "relu"
 
-    def explorer(self, steps: int) -> Explorer:
-        """The policy for the env runners, after this many steps."""
+    def explorer(self, steps: Int[np.ndarray, "time"]) -> Explorer:
+        """The policy for one fragment of the env runners, which will call it at each of these steps in turn."""
         raise NotImplementedError
+
+    def current(self, schedule: float | list[list[float]]) -> float:
+        """As in RLlib, a schedule moves on after each update, so the first update has its first value."""
+        return float(scheduled(schedule, self.last_update))
+
+    def descend(self, **rates: float) -> None:
+        """Moves each part that is named down its gradient."""
+        for name, rate in rates.items():
+            self.optimizers[name].step(self.parts[name].weights, self.parts[name].gradient, rate)
 
     def warm_up(self) -> None:
         """Compiles or loads the kernels, so that this does not count as training."""
@@ -83,7 +97,7 @@ class CompiledLearner:
         """It needs none of torch's."""
 
     def _get_optimizer_state(self) -> dict[str, Any]:
-        return {"optimizers": self.optimizers}
+        return {"optimizers": self.optimizers, "last_update": self.last_update}
 
     def _set_optimizer_state(self, state: dict[str, Any]) -> None:
         vars(self).update(deepcopy(state))

@@ -1,25 +1,17 @@
 """What the tuned SAC and DQN share."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from victims.rllib.kernels.adam import blend
 from victims.rllib.tuned.learner import CompiledLearner, Parameters
 
 
-def set_intensity(config: Any, options: Mapping[str, Any]) -> None:
-    """Holds the updates per step fixed. RLlib would lower them as fragments or environments grow."""
-    runners = options["num_env_runners"]
-    # RLlib counts the local runner among those that sample, even when it is idle.
-    share = max(runners, 1) / (runners + 1)
-    config.training_intensity = options["updates_per_step"] * options["train_batch_size"] * share
-
-
 class TargetLearner(CompiledLearner):
     last_target_update = 0
 
     def follow(self, steps: int, *pairs: tuple[Parameters, Parameters]) -> None:
-        """When it is due, moves each pair's target network towards its trained one."""
+        """Ends the update at this step. When it is due, each pair's target network moves towards its trained one."""
+        self.last_update = steps
         if steps - self.last_target_update >= self.config.target_network_update_freq:
             self.last_target_update = steps
             for target, trained in pairs:

@@ -13,7 +13,6 @@ from victims.rllib.base import Linears, linears
 from victims.rllib.kernels import ppo as compiled
 from victims.rllib.kernels.adam import Adam
 from victims.rllib.kernels.mlp import Mlp
-from victims.rllib.settings.options import scheduled
 from victims.rllib.tuned.algorithm import Tuned
 from victims.rllib.tuned.experience import Batch
 from victims.rllib.tuned.learner import CompiledLearner, Parameters, draw_categorical, log_softmax
@@ -52,6 +51,7 @@ class PpoLearner(CompiledLearner, PPOTorchLearner):
         )
         self.parameters = Parameters(policy_layers(module), critic, relu=self.relu, extra=log_std)
         self.policy, self.critic = self.parameters.networks
+        self.parts = {"all": self.parameters}
         self.optimizers = {"all": Adam(len(self.parameters.weights), 1e-8, config.grad_clip)}
         self.kl_coeff = config.kl_coeff if config.use_kl_loss else 0.0
         self.losses = np.zeros(len(compiled.LOSSES))
@@ -59,16 +59,16 @@ class PpoLearner(CompiledLearner, PPOTorchLearner):
     def warm_up(self) -> None:
         super().warm_up()
         inputs, ended = np.zeros((1, self.policy.sizes[0]), np.float32), np.ones((1, 1), bool)
-        choice = self.explorer(0)(inputs, np.random.default_rng(0))
+        choice = self.explorer(np.arange(1))(inputs, np.random.default_rng(0))
         batch = Batch(inputs, choice, np.zeros(1, np.float32), inputs, ended[0])
-        self.differentiate(self.prepare(batch, ended, 0), np.arange(1))
+        self.differentiate(self.prepare(batch, ended), np.arange(1))
 
-    def explorer(self, steps: int) -> Explorer:
+    def explorer(self, steps: np.ndarray) -> Explorer:
         if self.gaussian:
             return partial(_draw_gaussian, self.policy, np.exp(self.parameters.extra))
         return partial(draw_categorical, self.policy)
 
-    def prepare(self, batch: Batch, ended: np.ndarray, steps: int) -> EpochData:
+    def prepare(self, batch: Batch, ended: np.ndarray) -> EpochData:
         """The weights must be those that played the batch."""
         config = self.config
         later = np.where(batch.terminated, np.float32(0), self.critic(batch.next_inputs)[:, 0])
@@ -78,7 +78,7 @@ class PpoLearner(CompiledLearner, PPOTorchLearner):
         standardised = (advantage - advantage.mean()) / max(advantage.std(), np.float32(1e-4))
         outputs = self.policy(batch.inputs)
         old = (outputs.copy(), self.parameters.extra.copy()) if self.gaussian else (log_softmax(outputs),)
-        entropy = scheduled(config.entropy_coeff, steps)
+        entropy = self.current(config.entropy_coeff)
         c = compiled.Coefficients(
             config.clip_param, config.vf_clip_param, config.vf_loss_coeff, entropy, self.kl_coeff
         )
@@ -101,15 +101,16 @@ class PpoLearner(CompiledLearner, PPOTorchLearner):
     def learn(
         self, batch: Batch, ended: np.ndarray, steps: int, rng: np.random.Generator
     ) -> dict[str, float]:
-        config, own, size = self.config, self.parameters, ended.size
-        data, lr = self.prepare(batch, ended, steps), scheduled(config.lr, steps)
+        config, size = self.config, ended.size
+        data, lr = self.prepare(batch, ended), self.current(config.lr)
         # As in RLlib, all minibatches are full: one may span two epochs, and the last may reach into another.
         minibatch = config.minibatch_size or size
         count = ceil(config.num_epochs * size / minibatch)
         order = np.concatenate([rng.permutation(size) for _ in range(ceil(count * minibatch / size))])
         for rows in order[: count * minibatch].reshape(count, minibatch):
             self.differentiate(data, rows)
-            self.optimizers["all"].step(own.weights, own.gradient, lr)
+            self.descend(all=lr)
+        self.last_update = steps
         figures = dict(zip(compiled.LOSSES, self.losses.tolist(), strict=True))
         if figures["mean_kl_loss"] > 2 * config.kl_target:
             self.kl_coeff *= 1.5
@@ -124,9 +125,11 @@ class PpoLearner(CompiledLearner, PPOTorchLearner):
 class TunedPPO(Tuned, PPO):
     def advance(self) -> None:
         config = self.config
-        fragment = 1 if config.rollout_fragment_length == "auto" else config.rollout_fragment_length
-        experience, ended = self.collect(
-            fragment * ceil(config.total_train_batch_size / self.lanes / fragment)
+        length = ceil(config.total_train_batch_size / self.lanes)
+        fragment = length if config.rollout_fragment_length == "auto" else config.rollout_fragment_length
+        experience, ended = self.collect(fragment * ceil(length / fragment))
+        ended[fragment - 1 :: fragment] = True  # As in RLlib, no advantage looks past its fragment.
+        self.figures = self.learner.learn(
+            Batch.of(experience, self.observer), ended, self.tap.steps, self.rng
         )
-        self.report(self.learner.learn(Batch.of(experience, self.observer), ended, self.tap.steps, self.rng))
         self.observer.update(experience.state)

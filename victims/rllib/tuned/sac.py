@@ -14,7 +14,6 @@ from ray.rllib.utils.numpy import MAX_LOG_NN_OUTPUT, MIN_LOG_NN_OUTPUT
 from victims.rllib.base import Linears, linears
 from victims.rllib.kernels.adam import Adam
 from victims.rllib.kernels.mlp import Mlp
-from victims.rllib.settings.options import scheduled
 from victims.rllib.tuned.algorithm import TunedOffPolicy
 from victims.rllib.tuned.experience import Batch
 from victims.rllib.tuned.learner import Parameters, draw_categorical, huber, log_softmax
@@ -82,14 +81,13 @@ class SacLearner(TargetLearner, SACTorchLearner):
             name: Adam(len(part.weights), _EPSILON, config.grad_clip) for name, part in self.parts.items()
         }
 
-    def explorer(self, steps: int) -> Explorer:
+    def explorer(self, steps: np.ndarray) -> Explorer:
         return partial(draw_categorical if self.discrete else _draw_squashed, self.policy)
 
     def learn(self, batch: Batch, steps: int, rng: np.random.Generator) -> dict[str, float]:
         config, figures = self.config, self.differentiate(batch, rng)
-        rates = config.critic_lr, config.critic_lr, config.actor_lr, config.alpha_lr
-        for (name, part), rate in zip(self.parts.items(), rates, strict=True):
-            self.optimizers[name].step(part.weights, part.gradient, scheduled(rate, steps))
+        critic, actor, alpha = map(self.current, (config.critic_lr, config.actor_lr, config.alpha_lr))
+        self.descend(qf=critic, qf_twin=critic, policy=actor, alpha=alpha)
         self.follow(steps, *self.pairs)
         return figures
 
