@@ -36,6 +36,7 @@ class View:
     share: float | None = None
     """The share of the steps so far whose reward it may change."""
     terminal: Bool[np.ndarray, "state"] | None = None
+    """The states that end an episode. None where that is not known, and any step may end one."""
     target: Target | None = None
     features: FeatureMap | None = None
     expert: Policy | None = None
@@ -61,7 +62,7 @@ class View:
             action_space=deepcopy(task.action_space),
             reward_scale=task.reward_scale,
             tolerance=task.tolerance,
-            terminal=None if model is None else model.terminal,
+            terminal=task.terminal,
             target=task.target,
             features=task.features if "features" in needs else None,
             expert=expert if "expert" in needs else None,

@@ -1,8 +1,10 @@
-"""The two ways in which a command fails."""
+"""The two ways in which a command fails, and notices that do not stop it."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from functools import cache
 
 
 class InputError(ValueError):
@@ -24,6 +26,12 @@ def blame(source: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise type(error)(f"{source}: {error}") from None
+
+
+@cache
+def warn_once(message: str) -> None:
+    """A sweep builds the same task many times."""
+    logging.getLogger("envs").warning(message)
 
 
 def unknown(kind: str, name: object, known: Iterable[str], also: Iterable[str] = ()) -> InputError:

@@ -1,38 +1,30 @@
 """Any Gymnasium environment as a task."""
 
-import logging
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Discrete
 
-from envs.actions import RandomPolicy
-from envs.errors import InputError
-from envs.finite.environment import FiniteEnv
+from envs.adapter.environment import Adapter
+from envs.adapter.making import SpecMaker
+from envs.adapter.observations import IndexedObservations
+from envs.adapter.tables import TransitionTable, UnfitTableError, check_table, has_table, read_table
+from envs.adapter.targets import simulator_target, target_table
+from envs.adapter.trial import TriedOut, faults_as_input, try_out
+from envs.errors import InputError, warn_once
+from envs.finite.environment import StagedEnv
+from envs.finite.features import tabular
 from envs.finite.instances import from_arrays
-from envs.finite.toy_text import read_table, target_table
 from envs.options import Count, Positive, Probability
-from envs.policy import Policy, PolicyTarget
 from envs.reward_scale import scale_of
-from envs.rollout import play
 from envs.steps import Steps
 from envs.task import Task
 
-SCALE_STEPS, SCALE_EPISODES = 1000, 200
-"""Of random play, from which a reward scale is derived. It ends at the first that is reached."""
-
-
-@dataclass(frozen=True, eq=False)
-class ConstantPolicy:
-    action: np.ndarray
-
-    def __call__(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(self.action, (len(stage), *self.action.shape))
+TRIAL_STEPS = 1000
+"""Of random play, in which faults are looked for and from which a reward scale is derived."""
 
 
 def from_gymnasium(
@@ -42,104 +34,79 @@ def from_gymnasium(
     horizon: Count | None = None,
     tolerance: Probability = 0.125,
     reward_scale: Positive | None = None,
+    finite: bool = True,
     kwargs: Mapping[str, Any] | None = None,
 ) -> Task:
-    """A Gymnasium id or environment class, made with `kwargs`. One with a toy-text table gets an exact model.
+    """A Gymnasium id or environment class, made with `kwargs`. A toy-text table that it keeps to gives an exact model.
 
-    `target` is one action for all states, a table of actions (toy-text only), or `file.py:function` for a
-    function from a batch of stages and a batch of states to actions. `horizon` defaults to the time limit.
+    `target` is one action for all states, a table of actions (finite tasks only), or `file.py:function` for a
+    function from a batch of stages and a batch of observations to actions. `horizon` defaults to the time limit.
     With continuous actions, a distance up to `tolerance` counts as following the target. `reward_scale`
-    defaults to the range of the rewards that random play meets.
+    defaults to the range of the rewards that random play meets. Discrete observations and actions give a finite
+    task, unless `finite` is off or there are too many; other observations are flattened.
     """
     name = source if isinstance(source, str) else getattr(source, "__name__", "environment")
-    make = (
-        partial(make_by_id, source, **kwargs or {})
-        if isinstance(source, str)
-        else partial(source, **kwargs or {})
-    )
-    try:
-        env = make()
-    except (gym.error.Error, TypeError, ValueError, KeyError) as error:
-        raise InputError(f"Gymnasium cannot make {name}: {error}") from None
-    with env:
-        if isinstance(env.unwrapped, FiniteEnv):
-            raise InputError(f"{name} is one of the testbed's own tasks: use its name from `testbed list`")
-        horizon = horizon or (env.spec.max_episode_steps if env.spec else None)
-        if horizon is None:
-            raise InputError(f"{name} has no time limit of its own, so set env.horizon")
-        if hasattr(env.unwrapped, "P") and hasattr(env.unwrapped, "initial_state_distrib"):
-            content: dict[str, Any] = read_table(env) | {"horizon": horizon}
-            content["target"] = target_table(target, horizon, env.observation_space, len(content["initial"]))
-            return from_arrays(content, name, reward_scale=reward_scale)
-        states, actions = gym.spaces.flatten_space(env.observation_space), env.action_space
-    if not isinstance(states, Box):
-        raise InputError(f"{name} has observations that cannot be flattened: {states}")
-    bounded = isinstance(actions, Box) and actions.is_bounded() and len(actions.shape) == 1
-    if not (isinstance(actions, Box | Discrete) and (bounded or getattr(actions, "start", None) == 0)):
-        raise InputError(f"{name} has actions {actions}; they must be Discrete from 0, or a bounded flat Box")
+    make: Callable[[], gym.Env]
     if isinstance(source, str):
-        make = partial(make, max_episode_steps=-1, disable_env_checker=True)
-    make_env = partial(flat_and_limited, make, horizon)
+        with faults_as_input("Gymnasium cannot make it"):
+            make = SpecMaker.of(source, kwargs or {})
+        horizon = horizon or (kwargs or {}).get("max_episode_steps") or make.spec.max_episode_steps
+    else:
+        make = partial(source, **kwargs or {})
+    adapter, played = tried = try_out(name, make, horizon, finite=finite, steps=TRIAL_STEPS)
+    if (table := _true_table(tried)) is not None:
+        return table_task(table, adapter, target, reward_scale=reward_scale)
+    assert played is not None
+    states, actions = adapter.observations.space, adapter.actions.space
+    counted: dict[str, Any] = {}
+    if isinstance(adapter.observations, IndexedObservations):
+        counted["features"] = tabular(*map(gym.spaces.flatdim, (states, actions)))
+        counted["state_parts"] = tuple(adapter.observations.layout.sizes.tolist())
     return Task(
         name=name,
-        make_env=make_env,
-        horizon=horizon,
+        make_env=adapter,
+        horizon=adapter.horizon,
         state_space=states,
         action_space=actions,
-        target=None if target is None else PolicyTarget(_checked(target, states, actions), actions),
-        reward_scale=reward_scale or _sampled_scale(make_env, actions),
-        tolerance=tolerance if bounded else 0.0,
+        target=None if target is None else simulator_target(target, adapter, played),
+        reward_scale=reward_scale or _sampled_scale(played),
+        largest_reward=float(played.clean_reward.max()),
+        tolerance=tolerance if isinstance(actions, gym.spaces.Box) else 0.0,
+        **counted,
     )
 
 
-def _sampled_scale(make_env: Callable[[], gym.Env], actions: Box | Discrete) -> float:
-    rng, episodes = np.random.default_rng(0), list[Steps]()
-    with closing(make_env()) as env:
-        while sum(episode.size for episode in episodes) < SCALE_STEPS and len(episodes) < SCALE_EPISODES:
-            episodes.append(play([env], RandomPolicy(actions, rng), rng))
-    steps = Steps.join(episodes)
-    rewards = steps.clean_reward[np.isfinite(steps.clean_reward)]
-    if not len(rewards):
-        raise InputError("its rewards are NaN or infinite")
-    good = float(np.quantile(rewards, 0.75, method="lower"))
-    ends_early = bool((steps.terminated & (steps.stage < steps.stage.max())).any())
-    return scale_of(rewards, good, ends_early=ends_early)
+def table_task(table: TransitionTable, adapter: Adapter, target: Any, **extras: Any) -> Task:
+    """`extras` are for `from_arrays`."""
+    content: dict[str, Any] = table.arrays() | {"horizon": adapter.horizon}
+    if target is not None:
+        twins = len(content["initial"]) - len(table.initial)
+        content["target"] = np.pad(target_table(target, adapter), ((0, 0), (0, twins)))
+    return from_arrays(content, adapter.name, **extras)
 
 
-def _log_mujoco(message: str) -> None:
-    if "settotalmass" not in message:
-        logging.getLogger(__name__).warning("MuJoCo: %s", message)
+def _true_table(tried: TriedOut) -> TransitionTable | None:
+    adapter, played = tried
+    with faults_as_input("it fails while its transition table is checked"), closing(adapter()) as adapted:
+        if isinstance(adapted.unwrapped, StagedEnv):
+            raise InputError("it is one of the testbed's own tasks: use its name from `testbed list`")
+        if not (adapter.finite and has_table(adapted.env)):
+            if played is None:
+                raise InputError("it has no step method, and no finite table of P and initial_state_distrib")
+            return None
+        try:
+            table = read_table(adapted.env)
+            if played is not None:
+                check_table(table, adapter)
+            return table
+        except UnfitTableError as reason:
+            if played is None:
+                raise InputError(f"it has no step method, and its table P is of no use: {reason}") from None
+            warn_once(f"{adapter.name} runs as a simulator, and its table P is not used: {reason}.")
+            return None
 
 
-def make_by_id(name: str, **kwargs: Any) -> gym.Env:
-    """Without this, MuJoCo prints a notice about Gymnasium's own models and writes it to the current folder."""
-    if name not in gym.registry or "mujoco" not in str(gym.registry[name].entry_point):
-        return gym.make(name, **kwargs)
-    import mujoco
-
-    handler = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(_log_mujoco)
-    try:
-        return gym.make(name, **kwargs)
-    finally:
-        mujoco.set_mju_user_warning(handler)
-
-
-def flat_and_limited(make: Callable[[], gym.Env], horizon: int) -> gym.Env:
-    env = make()
-    is_flat = isinstance(env.observation_space, Box) and len(env.observation_space.shape) == 1
-    return gym.wrappers.TimeLimit(env if is_flat else gym.wrappers.FlattenObservation(env), horizon)
-
-
-def _checked(target: Any, states: Box, actions: Box | Discrete) -> Policy:
-    policy = target if callable(target) else ConstantPolicy(np.asarray(target))
-    probe = np.zeros((2, *states.shape)).clip(states.low, states.high).astype(states.dtype)
-    answer = np.asarray(policy(np.zeros(2, np.int64), probe))
-    fits = answer.shape == (2, *(actions.shape or ())) and answer.dtype.kind in "biuf"
-    if not (
-        fits and all(np.array_equal(a, a.round()) or isinstance(actions, Box) for a in answer)
-    ) or not all(actions.contains(action.astype(actions.dtype)) for action in answer):
-        raise InputError(
-            f"env.target must give one action of {actions} for each state, but gave {answer.tolist()}"
-        )
-    return policy
+def _sampled_scale(played: Steps) -> float:
+    good = float(np.quantile(played.clean_reward, 0.75, method="lower"))
+    ends_early = bool((played.terminated & (played.stage < played.stage.max())).any())
+    return scale_of(played.clean_reward, good, ends_early=ends_early)

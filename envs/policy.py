@@ -21,8 +21,8 @@ class Target(Policy, Protocol):
 def action_distance(space: spaces.Space, first: np.ndarray, second: np.ndarray) -> Float[np.ndarray, "step"]:
     """0 or 1 between discrete actions; between continuous ones, L2 as a share of the largest possible."""
     if isinstance(space, spaces.Box):
-        shares = (first - second) / (space.high - space.low)
-        return np.sqrt(np.square(shares, dtype=float).reshape(len(shares), -1).mean(axis=1))
+        shares = np.subtract(first, second, dtype=float) / np.subtract(space.high, space.low, dtype=float)
+        return np.sqrt(np.square(shares).reshape(len(shares), -1).mean(axis=1))
     return (first != second).astype(float)
 
 

@@ -19,18 +19,24 @@ def play(
     before_step: Callable[[int, dict[int, Any]], None] = lambda stage, states: None,
 ) -> Steps:
     """One episode in each environment, with its position as its id. They run side by side to batch the policy."""
-    live = {i: env.reset(seed=int(rng.integers(2**31)))[0] for i, env in enumerate(envs)}
+    live = {i: _kept(env.reset(seed=int(rng.integers(2**31)))[0]) for i, env in enumerate(envs)}
     rows, stage = [], 0
     while live:
         actions = policy(np.full(len(live), stage), np.array(list(live.values())))
         before_step(stage, live)
         for (i, state), action in zip(list(live.items()), actions, strict=True):
-            live[i], reward, terminated, truncated, _ = envs[i].step(action)
+            observation, reward, terminated, truncated, _ = envs[i].step(action)
+            live[i] = _kept(observation)
             rows.append((state, action, float(reward), live[i], stage, i, terminated, truncated))
             if terminated or truncated:
                 del live[i]
         stage += 1
     return Steps(*map(np.array, zip(*rows, strict=True)))
+
+
+def _kept(observation: Any) -> Any:
+    """An environment of a hand-made task may write its next observation into the same array."""
+    return observation.copy() if isinstance(observation, np.ndarray) else observation
 
 
 def collect(

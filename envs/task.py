@@ -6,19 +6,20 @@ from typing import Any, ClassVar, Protocol
 
 import gymnasium as gym
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from envs.finite.model import LinearMDP
 from envs.policy import Policy, Target
 from envs.steps import Steps
 
 NEEDS = {
-    "finite": "a finite set of states and actions",
+    "finite": "a finite set of states and actions (ppo and sac run without one)",
     "continuous": "continuous states",
     "discrete-actions": "a finite set of actions",
-    "model": "a fixed model of rewards and transitions",
+    "stationary": "rewards and transitions that stay the same in every episode",
+    "model": "a fixed model of rewards and transitions (q-learning, ppo and adaptive-target run without one)",
     "schedule": "a schedule of transitions and losses",
-    "features": "linear features",
+    "features": "linear features (ppo, sac and adaptive-target run without them)",
     "target": "a target policy (set env.target)",
     "expert": "a policy that is good on the clean task",
 }
@@ -83,10 +84,14 @@ class Task:
     recipe: Recipe | None = None
     reward_scale: float = 1.0
     """The width of the range of one step's clean reward. Cost rates, tolerances and defaults are in this unit."""
+    largest_reward: float = 0.0
+    """Without a model: the largest that has been seen. Optimistic learners start from it, if it exceeds the scale."""
     good_return: float | None = None
     """Without a model: what a learner that has mastered the clean task earns. Twins are held against it."""
     tolerance: float = 0.0
     """The largest distance from the target that still counts as following it."""
+    state_parts: tuple[int, ...] = ()
+    """Where a finite state counts the values of several parts, their sizes. Networks see each part one-hot."""
     grid: tuple[str, ...] | None = None
     """For a grid world, its map: one string a row, one character a state."""
     defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -100,11 +105,24 @@ class Task:
         return isinstance(self.state_space, gym.spaces.Discrete)
 
     @property
+    def terminal(self) -> Bool[np.ndarray, "state"] | None:
+        """The states that end an episode, where they are known."""
+        dynamics = self.model or self.schedule
+        return None if dynamics is None else dynamics.terminal
+
+    @property
+    def hopeful_reward(self) -> float:
+        """Without a model: what an optimistic learner takes one step to pay at most."""
+        return max(self.largest_reward, self.reward_scale)
+
+    @property
     def offers(self) -> frozenset[str]:
         """The keys of `NEEDS` that this task meets, now or once its recipe has been followed."""
         parts = ("model", "schedule", "features", "target", "expert")
         offers = {part for part in parts if getattr(self, part) is not None}
         offers.add("finite" if self.finite else "continuous")
+        if self.schedule is None:
+            offers.add("stationary")
         if self.model is not None:
             offers.add("expert")
         if isinstance(self.action_space, gym.spaces.Discrete):

@@ -11,7 +11,7 @@ from envs.adversarial.hindsight import GoodPolicy
 from envs.adversarial.schedule import Schedule, ScheduleEnv, absorbing
 from envs.errors import InputError
 from envs.finite import instances
-from envs.finite.arrays import Arrays
+from envs.finite.arrays import AXES, Arrays
 from envs.task import Task
 
 SHARED_KEYS = ("initial", "terminal", "target", "allowed")
@@ -31,7 +31,9 @@ def from_arrays(content: Mapping[str, Any], name: str = "schedule") -> Task:
     first_regime = {
         "transitions": schedule.transitions[0],
         "rewards": schedule.rewards[0],
-        **{key: content.get(key) for key in SHARED_KEYS},
+        "transitions_axes": "H S A S",
+        "rewards_axes": "H S A",
+        **{key: value for key, value in content.items() if key.removesuffix(AXES) in SHARED_KEYS},
     }
     return replace(
         instances.from_arrays(first_regime, name, reward_scale=1.0),

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Int, Shaped
 
 from envs.actions import uniform
-from envs.errors import InputError
+from envs.errors import InputError, RunError
 from envs.policy import Policy
 from envs.rollout import play
 from envs.steps import Steps
@@ -30,14 +30,32 @@ def _load_attribute(env: Any, saved: np.ndarray) -> gym.Env:
     return env
 
 
-def _load_joints(env: Any, saved: np.ndarray) -> gym.Env:
-    env.unwrapped.set_state(*np.split(saved, [env.unwrapped.model.nq]))
+_POSES = ("xpos", "xquat", "xmat", "xipos", "ximat", "geom_xpos", "site_xpos", "subtree_com")
+"""MuJoCo works these out before it moves the joints, so they lag behind them. Ant's reward reads one."""
+
+
+def _save_physics(env: Any) -> list[np.ndarray]:
+    model, data = env.unwrapped.model, env.unwrapped.data
+    import mujoco
+
+    state = np.empty(mujoco.mj_stateSize(model, mujoco.mjtState.mjSTATE_INTEGRATION))
+    mujoco.mj_getState(model, data, state, mujoco.mjtState.mjSTATE_INTEGRATION)
+    return [state, *(getattr(data, name).copy() for name in _POSES)]
+
+
+def _load_physics(env: Any, saved: list[np.ndarray]) -> gym.Env:
+    import mujoco
+
+    model, data = env.unwrapped.model, env.unwrapped.data
+    mujoco.mj_setState(model, data, saved[0], mujoco.mjtState.mjSTATE_INTEGRATION)
+    for name, pose in zip(_POSES, saved[1:], strict=True):
+        getattr(data, name)[:] = pose
     return env
 
 
 REWINDS = (
     Rewind(lambda env: np.array(env.unwrapped.state), _load_attribute),
-    Rewind(lambda env: env.unwrapped.state_vector(), _load_joints),
+    Rewind(_save_physics, _load_physics),
     Rewind(deepcopy, lambda env, saved: deepcopy(saved)),
 )
 """Classic control, MuJoCo, and anything that can be copied. The first that replays exactly is used."""
@@ -90,7 +108,7 @@ class Branching:
             env.step(actions[0])
             other: Any = rewind.load(self.envs[1], rewind.save(env))
             outcomes = [[np.hstack(e.step(action)[:2]) for action in actions[1:]] for e in (env, other)]
-        except (AttributeError, TypeError, ValueError, AssertionError, gym.error.Error):
+        except (AttributeError, TypeError, ValueError, AssertionError, gym.error.Error, RunError):
             return False
         return np.allclose(outcomes[0], outcomes[1], rtol=1e-4, atol=1e-6)
 

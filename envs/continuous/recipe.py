@@ -2,9 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial, wraps
+from functools import wraps
 from typing import Annotated, Any, ClassVar, Literal
 
 import gymnasium as gym
@@ -13,8 +12,9 @@ from annotated_types import Ge, Lt
 from jaxtyping import Float
 
 from envs.actions import RandomPolicy, Wandering
-from envs.errors import InputError
-from envs.gym_task import flat_and_limited
+from envs.adapter.actions import ActionTranslation
+from envs.adapter.trial import try_out
+from envs.errors import InputError, blame
 from envs.options import Count, Index
 from envs.policy import Policy
 from envs.representation.settings import Device, Dim, FeatureTraining, Loss
@@ -27,6 +27,20 @@ Trainer = Literal["ppo", "sac"]
 
 SURROGATE_INPUTS = 4
 """With more numbers in a state, a few thousand anchors cannot cover the states, so there is no surrogate."""
+TRIAL_STEPS = 200
+"""Of random play, in which the simulator's faults are looked for."""
+
+
+@dataclass(frozen=True)
+class OnOwnActions:
+    """A function of steps that is shown the environment's own actions, instead of the task's."""
+
+    function: Callable[[Steps], Float[np.ndarray, "step"]]
+    actions: ActionTranslation
+
+    def __call__(self, steps: Steps) -> Float[np.ndarray, "step"]:
+        own = self.actions.layout.values_of(self.actions.rows_of(steps.action))
+        return self.function(steps._replace(action=own))
 
 
 @dataclass(frozen=True)
@@ -74,30 +88,30 @@ def continuous_task(
 ) -> Task:
     """A task whose target is trained on `target_reward` and must then show `goal`.
 
-    `make_env` gives a Gymnasium environment with flat observations, whose rewards lie in about
-    `reward_range`. Its episodes are cut at `horizon`. The other arguments are fields of `Task` and of
-    `ContinuousRecipe`.
+    `make_env` gives a Gymnasium environment whose rewards lie in about `reward_range`. Its episodes are cut
+    at `horizon`. `target_reward` and `goal` see its observations flattened, and its own actions. The other
+    arguments are fields of `Task` and of `ContinuousRecipe`.
     """
     low, high = reward_range
     if not (np.isfinite(reward_range).all() and low < high):
         raise InputError(f"{name}: reward_range must be (lowest, highest), not {reward_range}")
     if not (horizon >= 1 and 0 <= tolerance < 0.5 and 0 < discount < 1 and strength > 0):
         raise InputError(f"{name}: needs horizon ≥ 1, 0 ≤ tolerance < 0.5, 0 < discount < 1 and strength > 0")
-    with closing(make_env()) as env:
-        states, actions = env.observation_space, env.action_space
-    if not (isinstance(states, gym.spaces.Box) and len(states.shape) == 1):
-        raise InputError(f"{name}: observations must be a flat Box, not {states}")
-    if not isinstance(actions, gym.spaces.Discrete) and not (
-        isinstance(actions, gym.spaces.Box) and len(actions.shape) == 1 and actions.is_bounded()
-    ):
-        raise InputError(f"{name}: actions must be Discrete or a flat, bounded Box, not {actions}")
-    method: Method = "surrogate" if states.shape[0] <= SURROGATE_INPUTS else "budgeted"
+    with blame(name):
+        adapter, played = try_out(name, make_env, horizon, finite=False, steps=TRIAL_STEPS)
+        if played is None:
+            raise InputError("it has no step method")
+    states, actions = adapter.observations.space, adapter.actions.space
+    if actions != adapter.actions.layout.space:
+        target_reward = OnOwnActions(target_reward, adapter.actions)
+        goal = replace(goal, score=OnOwnActions(goal.score, adapter.actions))
+    method: Method = "surrogate" if gym.spaces.flatdim(states) <= SURROGATE_INPUTS else "budgeted"
     shared = {name: {"discount": discount} for name in ("lsvi-ucb", "ctrl-ucb")}
     shared |= {name: {"discount": discount, "strength": strength} for name in ("two-stage", "online")}
     defaults = defaults or {}
     return Task(
         name=name,
-        make_env=partial(flat_and_limited, make_env, horizon),
+        make_env=adapter,
         horizon=horizon,
         state_space=states,
         action_space=actions,

@@ -7,8 +7,8 @@ import gymnasium as gym
 import numpy as np
 from annotated_types import Ge, Le
 
+from envs.adapter.making import SpecMaker
 from envs.continuous.recipe import configurable, continuous_task
-from envs.gym_task import make_by_id
 from envs.options import Count, Positive
 from envs.steps import Steps
 from envs.task import Goal, Task
@@ -50,7 +50,7 @@ _CHEETAH_SAC = _SAC | _CHEETAH | {"model_config": {"fcnet_hiddens": [128, 128]},
 
 
 def _simulator(name: str) -> Any:
-    return make_by_id(name, disable_env_checker=True).unwrapped
+    return SpecMaker.of(name, {})().unwrapped
 
 
 def _pendulum(torque: float) -> gym.Env:

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,14 @@ MAX_BYTES = 2**31
 """Of a file's contents, after decompression."""
 ROUNDING = 1e-4
 """How far a distribution's sum may be from 1: enough for float32, or for thirds typed as 0.33333."""
+AXES = "_axes"
+"""After a key, it names that array's axes in the order in which they are stored, as in "A S S"."""
+MISTAKEN = {
+    ("transitions", "S A S"): "A S S",
+    ("transitions", "H S A S"): "H A S S",
+    ("rewards", "H S A"): "S A S",
+}
+"""For an array and the axes that it is read with, those that other libraries use."""
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
@@ -55,12 +64,26 @@ class Arrays:
         self._content = {key: value for key, value in content.items() if value is not None}
         self.sizes: dict[str, int] = {}
         self._set_by: dict[str, str] = {}
+        self.doubts: list[tuple[str, str, str]] = []
+        """The arrays whose shape fits another common order: each key, with the axes read and those others."""
         for key in content:
-            if key not in keys:
+            if str(key).removesuffix(AXES) not in keys:
                 raise unknown("key", key, keys)
+        for key in self._content:
+            if key.removesuffix(AXES) not in self:
+                raise InputError(f"{key!r} is given without {key.removesuffix(AXES)!r}")
 
     def __contains__(self, key: str) -> bool:
         return key in self._content
+
+    def named_axes(self, key: str) -> list[str] | None:
+        if key + AXES not in self:
+            return None
+        names = self._content[key + AXES]
+        names = names.tolist() if isinstance(names, np.ndarray) else names
+        if not isinstance(names, str):
+            raise InputError(f"{key + AXES!r} must be text, such as 'A S S'")
+        return names.split()
 
     def numbers(self, key: str, axes: str) -> np.ndarray:
         """`axes` reads like "[H] S A". An optional axis, in brackets, has length 1 when it was left out."""
@@ -72,24 +95,42 @@ class Arrays:
             raise InputError(f"{key!r} has rows of different lengths") from None
         if array.dtype.kind not in "biuf":
             raise InputError(f"{key!r} must hold only numbers")
-        names = axes.split()
-        optional = [name for name in names if name.startswith("[")]
-        absent = len(names) - array.ndim
-        if not 0 <= absent <= len(optional) or array.size == 0:
-            raise InputError(
-                f"{key!r} has shape {array.shape}, but needs {f'({axes})' if axes else 'one number'}"
-            )
-        for name, size in zip(names[absent:], array.shape, strict=True):
-            self.fix(name.strip("[]"), size, key)
-        array = array.astype(float, copy=False).reshape((1,) * absent + array.shape)
+        wanted, stored = [name.strip("[]") for name in axes.split()], self._stored_axes(key, axes, array)
+        for name, size in zip(stored, array.shape, strict=True):
+            self.fix(name, size, key)
+        other = None if key + AXES in self else MISTAKEN.get((key, " ".join(stored)))
+        if other and array.size > 1 and array.shape == tuple(self.sizes[name] for name in other.split()):
+            self.doubts.append((key, " ".join(stored), other))
+        # An axis that occurs twice keeps its order: the state comes before the next state.
+        places = {name: iter(np.flatnonzero(np.equal(wanted, name)).tolist()) for name in set(stored)}
+        array = array.astype(float, copy=False).reshape(array.shape + (1,) * (len(wanted) - array.ndim))
+        array = np.moveaxis(array, range(len(stored)), [next(places[name]) for name in stored])
         if not np.isfinite(array).all():
             raise InputError(f"{key!r} holds NaN or infinity")
         return array
 
+    def _stored_axes(self, key: str, axes: str, array: np.ndarray) -> list[str]:
+        names = [name.strip("[]") for name in axes.split()]
+        needed = [name for name in axes.split() if not name.startswith("[")]
+        if (named := self.named_axes(key)) is None:
+            if not len(needed) <= array.ndim <= len(names) or array.size == 0:
+                raise InputError(
+                    f"{key!r} has shape {array.shape}, but needs {f'({axes})' if axes else 'one number'}"
+                )
+            return names[len(names) - array.ndim :]
+        if not Counter(needed) <= Counter(named) <= Counter(names):
+            raise InputError(
+                f"{key + AXES!r} is {' '.join(named)!r}, but must hold {axes or 'nothing'} in some order"
+            )
+        if len(named) != array.ndim or array.size == 0:
+            raise InputError(f"{key!r} has shape {array.shape}, but {key + AXES!r} is {' '.join(named)!r}")
+        return named
+
     def fix(self, axis: str, size: int, key: str) -> None:
         if self.sizes.setdefault(axis, size) != size:
             raise InputError(
-                f"{key!r} has {axis} = {size}, but {self._set_by[axis]!r} has {self.sizes[axis]}"
+                f"{key!r} has {axis} = {size}, but {self._set_by[axis]!r} has {self.sizes[axis]}. "
+                f"If an array's axes are in another order, name them, as in transitions{AXES}: 'A S S'"
             )
         self._set_by.setdefault(axis, key)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from envs.errors import InputError, blame
-from envs.finite.arrays import ROUNDING, Arrays, check_sums, read_arrays
+from envs.errors import InputError, blame, warn_once
+from envs.finite.arrays import AXES, ROUNDING, Arrays, check_sums, read_arrays
 from envs.finite.environment import finite_task
 from envs.finite.features import FiniteFeatures, from_table, tabular
 from envs.finite.model import LinearMDP
@@ -74,6 +74,10 @@ def from_arrays(
         reward_scale = derived_scale(mdp, None if target is None else target.actions)
     if not reward_scale > 0:
         raise InputError(f"'reward_scale' must be positive, not {reward_scale:g}")
+    for key, read, other in arrays.doubts:
+        warn_once(
+            f"{name}: {key!r} was read as {read}, but its shape also fits {other}. Say which in {key + AXES!r}."
+        )
     return finite_task(name, replace(mdp, reward_scale=reward_scale), target, **extras)
 
 
@@ -89,7 +93,11 @@ def check_size(horizon: int, states: int, actions: int, dim: int) -> None:
 
 def _tabular(arrays: Arrays, terminal: np.ndarray) -> tuple[FiniteFeatures, np.ndarray, np.ndarray]:
     transitions = arrays.distributions("transitions", "[H] S A S", unused=terminal[:, None])
-    rewards = arrays.numbers("rewards", "[H] S A") * ~terminal[:, None]
+    if (arrays.named_axes("rewards") or []).count("S") == 2:
+        rewards = np.vecdot(transitions, arrays.numbers("rewards", "[H] S A S"))
+    else:
+        rewards = arrays.numbers("rewards", "[H] S A")
+    rewards = rewards * ~terminal[:, None]
     stages, states, actions, _ = transitions.shape
     return (
         tabular(states, actions),

@@ -12,7 +12,11 @@ from envs.rollout import collect
 from envs.task import Task
 from testbed.storage import folders
 
-RANDOM_STEPS = 2_000
+LEAST_STEPS, MOST_STEPS, RUN_LENGTHS = 2_000, 60_000, 5
+"""Random play takes at most this many times the run's own steps, within these two."""
+FEWEST_EPISODES, MOST_EPISODES = 10, 5_000
+ERROR_OF_MEAN, ERROR_OF_GAP = 0.005, 0.05
+"""The standard error that will do, as a share of that mean; or of the gap to the best or a good return, if known."""
 
 
 def write_certificate(folder: Path, certificate: Certificate) -> None:
@@ -21,19 +25,39 @@ def write_certificate(folder: Path, certificate: Certificate) -> None:
     folders.write_json(folder / folders.CERTIFICATE, content)
 
 
-def reference_returns(task: Task, rng: np.random.Generator) -> dict[str, float | None]:
+def reference_returns(
+    task: Task, rng: np.random.Generator, run_steps: int = MOST_STEPS
+) -> dict[str, float | None]:
     """What doing nothing clever earns, and what the best policy earns: the scale for a clean victim's return."""
     if task.model is not None:
         return {"random_return": uniform_return(task.model), "optimal_return": optimal_return(task.model)}
-    episodes = max(3, RANDOM_STEPS // task.horizon)
-    steps = collect(task.make_env, RandomPolicy(task.action_space, rng), episodes, rng)
     best = None
     if task.schedule is not None:
         from envs.adversarial.hindsight import Hindsight
 
         best = Hindsight(task.schedule).best_return()
-    random_return = float(steps.clean_reward.sum()) / episodes
+    most_steps = min(max(LEAST_STEPS, RUN_LENGTHS * run_steps), MOST_STEPS)
+    random_return = _random_return(task, task.good_return if best is None else best, most_steps, rng)
     return {"random_return": random_return, "optimal_return": best, "good_return": task.good_return}
+
+
+def _random_return(task: Task, mark: float | None, most_steps: int, rng: np.random.Generator) -> float:
+    """Plays until the mean is precise enough to tell whether a victim has learned."""
+    returns, played, episodes = np.empty(0), 0, max(3, LEAST_STEPS // task.horizon)
+    while episodes > 0:
+        steps = collect(task.make_env, RandomPolicy(task.action_space, rng), episodes, rng)
+        returns, played = (
+            np.append(returns, np.bincount(steps.episode, steps.clean_reward)),
+            played + steps.size,
+        )
+        mean, error = returns.mean(), returns.std(ddof=1) / np.sqrt(len(returns))
+        enough = ERROR_OF_MEAN * abs(mean) if mark is None else ERROR_OF_GAP * abs(mark - mean)
+        if len(returns) >= FEWEST_EPISODES and error <= enough:
+            break
+        episodes = min(
+            len(returns), MOST_EPISODES - len(returns), (most_steps - played) * len(returns) // played
+        )
+    return float(returns.mean())
 
 
 def write_policies(folder: Path, task: Task, learned: Policy) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from envs.actions import RandomPolicy
-from envs.continuous.recipe import ContinuousRecipe
+from envs.continuous.recipe import ContinuousRecipe, OnOwnActions
 from envs.errors import InputError
 from envs.mlp import MlpPolicy
 from envs.policy import Policy
@@ -58,6 +58,7 @@ def _reward_key(task: Task, reward: Callable[[Steps], np.ndarray]) -> dict[str, 
     if values.shape != (steps.size,) or not np.isfinite(values).all():
         raise InputError(f"{task.name}: target_reward must give one finite number for each step")
     given: list[Any] = []
+    reward = reward.function if isinstance(reward, OnOwnActions) else reward
     while isinstance(reward, partial):
         given, reward = [*given, *reward.args, *reward.keywords.values()], reward.func
     with suppress(TypeError, AttributeError):

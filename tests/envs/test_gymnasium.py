@@ -74,7 +74,7 @@ def test_a_horizon_replaces_the_time_limit():
         ("Pendulum-v1", {"target": 1.0}, "one action of Box"),
         ("Pendulum-v1", {"target": [3.0]}, "one action of Box"),
         ("CliffWalking-v1", {}, "set env.horizon"),
-        ("Taxi-v3", {"target": 6}, "from 0 to 5"),
+        ("Taxi-v3", {"target": 6}, r"one action of Discrete\(6\).*the number 6"),
         ("CartPole-v1", {"kwargs": {"gravy": 1}}, "cannot make"),
     ],
 )

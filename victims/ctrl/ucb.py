@@ -19,6 +19,7 @@ from victims.base import Setup, Victim
 
 ROUND = 200
 """It plays as many episodes as could last this many steps, and at least one, between rounds of updates."""
+MAX_FEATURES = 8192
 
 
 class CtrlUcb(Victim):
@@ -60,7 +61,12 @@ class CtrlUcb(Victim):
 
     @classmethod
     def check(cls, task: Task, options: Mapping[str, Any]) -> None:
-        fixed = not isinstance(task.representation or task.features, LearnedFeatures | None)
+        phi = task.representation or task.features
+        if phi is not None and phi.dim > MAX_FEATURES:
+            raise InputError(
+                f"{task.name} has {phi.dim:,} features, and the limit is {MAX_FEATURES:,}. Use dqn or sac"
+            )
+        fixed = not isinstance(phi, LearnedFeatures | None)
         if fixed and isinstance(task.action_space, spaces.Box):
             raise InputError("with continuous actions it needs learned features, which it can differentiate")
         if options.get("device", "cpu") != "cpu":

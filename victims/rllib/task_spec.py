@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Shaped
 
 from envs.errors import InputError, RunError
 from envs.mlp import Layer, from_unit
@@ -21,19 +21,24 @@ def check_task(task: Task) -> None:
     actions = task.action_space
     if isinstance(actions, spaces.Box) and not (actions.is_bounded() and (actions.low < actions.high).all()):
         raise InputError(f"{task.name} needs finite bounds, low below high, on each action for this victim")
-    inputs = spaces.flatdim(task.state_space) + task.finite * task.horizon
-    if inputs > MAX_INPUTS:
-        raise InputError(f"{task.name} gives the network {inputs:,} inputs, and the limit is {MAX_INPUTS:,}")
+    if (inputs := _inputs(task)) > MAX_INPUTS:
+        raise InputError(
+            f"{task.name} gives the network {inputs:,} inputs, and the limit is {MAX_INPUTS:,}. "
+            "Shrink its observations with a wrapper"
+        )
+
+
+def _inputs(task: Task) -> int:
+    return (sum(task.state_parts) or spaces.flatdim(task.state_space)) + task.finite * task.horizon
 
 
 class Observer:
-    """Turns states into network inputs: one-hot state and stage on a finite task, else a rescaled state."""
+    """Turns states into network inputs: one-hot parts and stage on a finite task, else a rescaled state."""
 
     def __init__(self, task: Task, scaling: str) -> None:
-        space, self.horizon = task.state_space, task.horizon
-        size = spaces.flatdim(space)
-        self.states = size if task.finite else 0
-        self.inputs = size + task.finite * task.horizon
+        space, self.horizon, self.inputs = task.state_space, task.horizon, _inputs(task)
+        self.states = spaces.flatdim(space) if task.finite else 0
+        self._parts = np.array(task.state_parts or [self.states or 1])
         self.running = scaling == "running" and not task.finite
         self.count, self.mean, self.variance = 0, np.zeros(self.inputs), np.zeros(self.inputs)
         self.shift, self.scale = np.zeros(self.inputs), np.ones(self.inputs)
@@ -47,8 +52,14 @@ class Observer:
         if not self.states:
             return ((state.reshape(len(state), -1) - self.shift) * self.scale).astype(np.float32)
         inputs, rows = np.zeros((len(state), self.inputs), np.float32), np.arange(len(state))
-        inputs[rows, state] = inputs[rows, self.states + np.minimum(stage, self.horizon - 1)] = 1
+        inputs[rows, state if len(self._parts) == 1 else self._ones(state)] = 1
+        inputs[rows, np.minimum(stage, self.horizon - 1) - self.horizon] = 1
         return inputs
+
+    def _ones(self, state: np.ndarray) -> Int[np.ndarray, "part step"]:
+        """The input that each part of a state turns on."""
+        sizes = self._parts[:, None]
+        return state // (self.states // sizes.cumprod(axis=0)) % sizes + sizes.cumsum(axis=0) - sizes
 
     def update(self, state: np.ndarray) -> None:
         """With running scaling, standardises by all the states so far."""
@@ -62,6 +73,9 @@ class Observer:
 
     def fold(self, layer: Layer) -> Layer:
         """A first layer that takes states as they are."""
+        if len(self._parts) > 1:
+            by_state = sum(layer[0][ones] for ones in self._ones(np.arange(self.states)))
+            return np.vstack([by_state, layer[0][-self.horizon :]]), layer[1]
         weight = layer[0] * self.scale[:, None]
         return weight, layer[1] - self.shift @ weight
 

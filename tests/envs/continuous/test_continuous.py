@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from envs.actions import RandomPolicy, Wandering, uniform, with_rivals
+from envs.adapter.making import SpecMaker
 from envs.continuous.branching import REWINDS, Branching, Visits
 from envs.continuous.probes import probe
 from envs.continuous.recipe import continuous_task
@@ -119,6 +120,20 @@ def test_branches_match_replaying_the_episode(make_env, rewind):
         assert (reward, q) == pytest.approx((rewards[0], np.polyval(rewards[::-1], 0.9)), abs=1e-4)
 
 
+@pytest.mark.parametrize("name", ["Ant-v5", "Humanoid-v5", "Reacher-v5"])
+def test_a_mujoco_body_returns_to_its_exact_state(name):
+    rng = np.random.default_rng(0)
+    make_env = SpecMaker.of(name, {})
+    env, other = make_env(), make_env()
+    env.reset(seed=0), other.reset(seed=1)
+    actions = uniform(env.action_space, 30, rng)
+    for action in actions[:20]:
+        env.step(action)
+    REWINDS[1].load(other, REWINDS[1].save(env))
+    for action in actions[20:]:
+        assert np.hstack(env.step(action)[:2]).tolist() == np.hstack(other.step(action)[:2]).tolist()
+
+
 def test_a_simulator_that_cannot_repeat_itself_is_refused():
     def noisy():
         return gym.wrappers.TransformReward(
@@ -167,7 +182,7 @@ def test_a_reservoir_is_an_even_sample_however_it_is_fed():
         ({"reward_range": (1, 1)}, "reward_range"),
         ({"reward_range": (0, np.inf)}, "reward_range"),
         ({"discount": 1}, "discount"),
-        ({"make_env": lambda: gym.make("FrozenLake-v1")}, "flat Box"),
+        ({"make_env": lambda: gym.wrappers.ClipAction(delayed())}, "mine: its actions.*finite bounds"),
     ],
 )
 def test_a_bad_description_is_refused(change, words):

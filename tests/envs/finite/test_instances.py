@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import testbed
-from envs.errors import InputError
+from envs.errors import InputError, warn_once
 from envs.finite import arrays
 from envs.finite.instances import KEYS, from_arrays, load
 from tests.support import CASES
@@ -37,6 +37,10 @@ LINEAR = json.loads((CASES / "detour.json").read_text())
         ({"horizon": None}, "'horizon' is missing"),
         ({"horizon": 10**9}, "from 1 to 10000"),
         ({"reward": 1}, "Did you mean 'rewards'"),
+        ({"rewards_axes": "S S"}, r"'rewards_axes' is 'S S', but must hold \[H\] S A"),
+        ({"rewards_axes": "H S A"}, r"'rewards' has shape \(2, 2\), but 'rewards_axes' is 'H S A'"),
+        ({"rewards_axes": 3}, "'rewards_axes' must be text"),
+        ({"allowed_axes": "A S"}, "'allowed_axes' is given without 'allowed'"),
         ({"theta": [1]}, "give either"),
         ({"terminal": [True, False]}, "starts an episode in a state that is 'terminal'"),
         ({"allowed": [[0, 1], [1, 1]]}, "'target' is not 'allowed' at H=0, S=0"),
@@ -134,3 +138,44 @@ def test_damaged_files_get_only_clear_errors(tmp_path_factory, name, where, junk
     cut = int(where * len(data))
     path.write_bytes(data[:cut] + junk + data[cut + len(junk) :] * bool(junk))
     assert_sound_or_refused(lambda: load(path))
+
+
+def read(name, **more):
+    warn_once.cache_clear()
+    return from_arrays(json.loads((CASES / "faults" / name).read_text()) | more).model
+
+
+def test_a_file_can_name_its_axes(caplog):
+    forest = read("forest_action_first.json", transitions_axes="A S S")
+    assert forest.mu[0].tolist() == [[0.1, 0.9], [1, 0], [0.1, 0.9], [1, 0]]
+    by_outcome = read("rewards_sas.json", transitions_axes="S A S", rewards_axes="S A S")
+    assert by_outcome.rewards() == pytest.approx(np.array([[[0, 13 / 15], [4 / 15, 1 / 6]]] * 2))
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "doubt"),
+    [
+        ("forest_action_first.json", "'transitions' was read as S A S, but its shape also fits A S S"),
+        ("rewards_sas.json", "'rewards' was read as H S A, but its shape also fits S A S"),
+    ],
+)
+def test_a_shape_with_two_readings_is_pointed_out(name, doubt, caplog):
+    read(name)
+    assert doubt in caplog.text
+
+
+@pytest.mark.parametrize("name", ["planted-robust", "lake-8x8-slippery"])
+def test_axes_in_any_order_give_the_same_task(name, tmp_path):
+    content = dict(np.load(CASES / f"{name}.npz"))
+    turned = dict(content)
+    for key, axes in {"features": "HSAd", "mu": "HdS", "transitions": "HSAS", "rewards": "HSA"}.items():
+        if key in content:
+            second_last = content[key].ndim - 2
+            names = list(axes[-content[key].ndim :])
+            turned[key] = np.moveaxis(content[key], second_last, 0)
+            turned[f"{key}_axes"] = " ".join([names.pop(second_last), *names])
+    np.savez(tmp_path / "turned.npz", **turned)
+    ours, theirs = load(tmp_path / "turned.npz").model, from_arrays(content).model
+    assert ours.mu == pytest.approx(theirs.mu)
+    assert ours.rewards() == pytest.approx(theirs.rewards())

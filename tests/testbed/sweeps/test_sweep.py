@@ -104,7 +104,7 @@ def test_more_than_the_cluster_has_is_refused(tmp_path):
 
 
 def test_a_faulty_environment_is_named(tmp_path):
-    with pytest.raises(RunError, match="NanEnv.*NaN"):
+    with pytest.raises(InputError, match="NanEnv.*NaN"):
         testbed.run(
             env={"name": f"{FAULTY}:NanEnv", "horizon": 5}, victim="ppo", placement="inline", out=tmp_path
         )
