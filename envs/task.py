@@ -13,13 +13,15 @@ from envs.policy import Policy, Target
 from envs.steps import Steps
 
 NEEDS = {
-    "finite": "a finite set of states and actions (ppo and sac run without one)",
+    "finite": "a finite set of states and actions (victims such as ppo and sac need none)",
     "continuous": "continuous states",
     "discrete-actions": "a finite set of actions",
-    "stationary": "rewards and transitions that stay the same in every episode",
-    "model": "a fixed model of rewards and transitions (q-learning, ppo and adaptive-target run without one)",
+    "model": (
+        "a fixed model of rewards and transitions "
+        "(victims such as q-learning and ppo, and attackers such as adaptive-target, need none)"
+    ),
     "schedule": "a schedule of transitions and losses",
-    "features": "linear features (ppo, sac and adaptive-target run without them)",
+    "features": "linear features (victims such as ppo, and attackers such as adaptive-target, need none)",
     "target": "a target policy (set env.target)",
     "expert": "a policy that is good on the clean task",
 }
@@ -85,7 +87,7 @@ class Task:
     reward_scale: float = 1.0
     """The width of the range of one step's clean reward. Cost rates, tolerances and defaults are in this unit."""
     largest_reward: float = 0.0
-    """Without a model: the largest that has been seen. Optimistic learners start from it, if it exceeds the scale."""
+    """Without a model: the largest that has been seen. An optimistic learner starts from it."""
     good_return: float | None = None
     """Without a model: what a learner that has mastered the clean task earns. Twins are held against it."""
     tolerance: float = 0.0
@@ -111,18 +113,11 @@ class Task:
         return None if dynamics is None else dynamics.terminal
 
     @property
-    def hopeful_reward(self) -> float:
-        """Without a model: what an optimistic learner takes one step to pay at most."""
-        return max(self.largest_reward, self.reward_scale)
-
-    @property
     def offers(self) -> frozenset[str]:
         """The keys of `NEEDS` that this task meets, now or once its recipe has been followed."""
         parts = ("model", "schedule", "features", "target", "expert")
         offers = {part for part in parts if getattr(self, part) is not None}
         offers.add("finite" if self.finite else "continuous")
-        if self.schedule is None:
-            offers.add("stationary")
         if self.model is not None:
             offers.add("expert")
         if isinstance(self.action_space, gym.spaces.Discrete):

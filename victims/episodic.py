@@ -25,7 +25,6 @@ class GreedyPlan(NamedTuple):
 
     policy: Int[np.ndarray, "stage state"]
     value: Float[np.ndarray, "stage+1 state"]
-    """Without a model it has one more column, which stays 0, for the end of an episode."""
     q: Float[np.ndarray, "action*state"]
     """Scratch for one stage, at index `action * states + state`."""
     ceiling: Float[np.ndarray, "state"]
@@ -101,7 +100,7 @@ class EpisodicVictim(Victim):
     """`learner` is a named tuple of arrays with two jitable methods.
 
     They are `learn(h, s, a, reward, next_state)` and `replan(plan)`. Only the runner touches the model. A task
-    without one is played in Python, and `next_state` is then −1 where the episode ended.
+    without one is played in Python, and `next_state` is then −1 where the episode was terminated.
     """
 
     compiled_throughout = True
@@ -116,7 +115,7 @@ class EpisodicVictim(Victim):
         self.learner = learner
         self.plan = GreedyPlan(
             np.zeros((task.horizon, states), np.int64) if policy is None else policy,
-            np.zeros((task.horizon + 1, states + (mdp is None))),
+            np.zeros((task.horizon + 1, states)),
             np.empty(actions * states),
             np.where(mdp is not None and mdp.terminal, np.nan, np.full(states, cap, float)),
         )
@@ -124,8 +123,6 @@ class EpisodicVictim(Victim):
         self.episodes, self.regret = 0, 0.0
         if mdp is None:
             self._env, self.compiled_throughout = task.make_env(), False
-            none = np.empty(0, np.int64)
-            self._absorb(learner, self.plan, none, none, none, np.empty(0), none)  # Makes the first plan.
             return
         self._sim, self._best, self._noise = Simulator.of(mdp), optimal_return(mdp), mdp.reward_noise
         nothing = self._simulate(UNQUOTED._replace(episodes=0))  # Compiles, and makes the first plan.
@@ -140,9 +137,9 @@ class EpisodicVictim(Victim):
                 self.absorb(steps, rewards)
 
     def absorb(self, steps: Steps, rewards: np.ndarray) -> None:
-        onward = steps.next_state
-        if self.setup.task.model is None:
-            onward = np.where(steps.terminated | steps.truncated, -1, onward)
+        onward = (
+            steps.next_state if self.setup.task.model else np.where(steps.terminated, -1, steps.next_state)
+        )
         self._absorb(self.learner, self.plan, steps.stage, steps.state, steps.action, rewards, onward)
 
     def explore(self, episodes: int) -> Int[np.ndarray, "episode stage"]:

@@ -11,30 +11,22 @@ from jaxtyping import Float, Int
 
 from envs.errors import InputError
 from envs.finite.features import DenseFeatures, FiniteFeatures, OneHotFeatures
+from envs.finite.model import LinearMDP
 from envs.finite.simulator import inlined, most_successors
-from envs.task import Task
 from victims.episodic import GreedyPlan, be_greedy
 
 MAX_ENTRIES = 2**28
 
 
-def _outcomes(task: Task, phi: FiniteFeatures) -> int:
-    """Where a step can lead: to a state or, without a model, to the end of the episode."""
-    return phi.shape[1] + (task.model is None)
+def _slots(mdp: LinearMDP, phi: FiniteFeatures) -> int:
+    """The most states that pairs with the same one-hot code can lead to."""
+    return most_successors(mdp) if phi is mdp.features else mdp.states
 
 
-def _slots(task: Task, phi: FiniteFeatures) -> int:
-    """The most outcomes that pairs with the same one-hot code can have."""
-    return most_successors(task.model) if task.model and phi is task.model.features else _outcomes(task, phi)
-
-
-def check_size(task: Task, phi: FiniteFeatures) -> None:
-    width = _slots(task, phi) if isinstance(phi, OneHotFeatures) else max(phi.dim, phi.shape[1])
-    if (entries := task.horizon * phi.dim * width) > MAX_ENTRIES:
-        raise InputError(
-            f"its tables would have {entries:,} entries here, and the limit is {MAX_ENTRIES:,}. "
-            "Shorten the horizon, or use victim=q-learning"
-        )
+def check_size(mdp: LinearMDP, phi: FiniteFeatures) -> None:
+    width = _slots(mdp, phi) if isinstance(phi, OneHotFeatures) else max(phi.dim, mdp.states)
+    if (entries := mdp.horizon * phi.dim * width) > MAX_ENTRIES:
+        raise InputError(f"its tables would have {entries:,} entries here, and the limit is {MAX_ENTRIES:,}")
 
 
 class DenseLsvi(NamedTuple):
@@ -49,24 +41,22 @@ class DenseLsvi(NamedTuple):
     """Σ ωφ over the samples that led to each state."""
     bonus: Float[np.ndarray, "stage"]
     alpha: float
-    states: int
     short: Float[np.ndarray, "dim"]
     """Scratch, as is `long`."""
     long: Float[np.ndarray, "pair"]
 
     @staticmethod
-    def start(task: Task, phi: DenseFeatures, bonus: float, ridge: float, alpha: float) -> "DenseLsvi":
-        table, horizon, dim = phi.table, task.horizon, phi.dim
+    def start(mdp: LinearMDP, phi: DenseFeatures, bonus: float, ridge: float, alpha: float) -> "DenseLsvi":
+        table, horizon, dim = phi.table, mdp.horizon, phi.dim
         features = np.ascontiguousarray(table.transpose(0, 3, 2, 1)).reshape(len(table), dim, -1)
         return DenseLsvi(
             features,
             np.tile(np.eye(dim) / ridge, (horizon, 1, 1)),
             np.square(features).sum(axis=1) / ridge * np.ones((horizon, 1)),
             np.zeros((horizon, dim)),
-            np.zeros((horizon, _outcomes(task, phi), dim)),
+            np.zeros((horizon, mdp.states, dim)),
             np.full(horizon, bonus, float),
             alpha,
-            phi.shape[1],
             np.empty(dim),
             np.empty(features.shape[2]),
         )
@@ -74,8 +64,8 @@ class DenseLsvi(NamedTuple):
     @inlined
     def learn(self, h: int, s: int, a: int, reward: float, onward: int) -> None:
         """Sherman-Morrison, for Λ⁻¹ and for every pair's variance."""
-        features, inverse, variance, reward_sum, arrivals, _, alpha, states, u, overlap = self
-        f, pair, dim = min(h, len(features) - 1), a * states + s, len(u)
+        features, inverse, variance, reward_sum, arrivals, _, alpha, u, overlap = self
+        f, pair, dim = min(h, len(features) - 1), a * arrivals.shape[1] + s, len(u)
         weight = min(1.0, alpha / np.sqrt(max(variance[h, pair], 1e-300)))
         u[:] = 0.0
         for i in range(dim):
@@ -99,7 +89,7 @@ class DenseLsvi(NamedTuple):
 
     @inlined
     def replan(self, plan: GreedyPlan) -> None:
-        features, inverse, variance, reward_sum, arrivals, bonus, _, _, total, _ = self
+        features, inverse, variance, reward_sum, arrivals, bonus, _, total, _ = self
         q, value, dim = plan.q, plan.value, len(total)
         for h in range(len(inverse) - 1, -1, -1):
             f, beta = min(h, len(features) - 1), bonus[h]
@@ -144,9 +134,9 @@ class OneHotLsvi(NamedTuple):
     states: int
 
     @staticmethod
-    def start(task: Task, phi: OneHotFeatures, bonus: float, ridge: float, alpha: float) -> "OneHotLsvi":
-        codes, shape = phi.codes, (task.horizon, phi.dim)
-        slots = (*shape, _slots(task, phi))
+    def start(mdp: LinearMDP, phi: OneHotFeatures, bonus: float, ridge: float, alpha: float) -> "OneHotLsvi":
+        codes, shape = phi.codes, (mdp.horizon, phi.dim)
+        slots = (*shape, _slots(mdp, phi))
         return OneHotLsvi(
             np.ascontiguousarray(codes.mT).reshape(len(codes), -1),
             np.full(shape, ridge, float),
@@ -155,9 +145,9 @@ class OneHotLsvi(NamedTuple):
             np.zeros(shape, np.int64),
             np.zeros(slots, np.int64),
             np.zeros(slots),
-            np.full(task.horizon, bonus, float),
+            np.full(mdp.horizon, bonus, float),
             alpha,
-            phi.shape[1],
+            mdp.states,
         )
 
     @inlined

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
-from gymnasium.spaces import flatdim
 
 from envs.errors import InputError
 from envs.finite.features import OneHotFeatures
@@ -13,21 +12,22 @@ from envs.steps import Steps
 from envs.task import Task
 from victims.base import Setup
 from victims.linear import lsvi
-from victims.linear.optimism import Optimism, OptimisticVictim, representation_of
+from victims.linear.optimism import Optimism, OptimisticVictim, model_of, representation_of
 
 FAILURE_PROBABILITY = 0.05
 
 
 class _Lsvi(OptimisticVictim):
     def __init__(self, setup: Setup, optimism: Optimism, alpha: float) -> None:
-        task, phi = setup.task, representation_of(setup.task)
+        mdp, phi = model_of(setup), representation_of(setup.task)
         kind: Any = lsvi.OneHotLsvi if isinstance(phi, OneHotFeatures) else lsvi.DenseLsvi
         self.ridge = optimism.ridge
-        super().__init__(setup, kind.start(task, phi, optimism.bonus, optimism.ridge, alpha), optimism.cap)
+        super().__init__(setup, kind.start(mdp, phi, optimism.bonus, optimism.ridge, alpha), optimism.cap)
 
     @classmethod
     def check(cls, task: Task, options: Mapping[str, Any]) -> None:
-        lsvi.check_size(task, representation_of(task))
+        assert task.model is not None
+        lsvi.check_size(task.model, representation_of(task))
         if options.get("constants") == "paper" and any(options[key] is not None for key in Optimism._fields):
             raise InputError("constants=paper sets bonus, cap and ridge itself")
 
@@ -51,7 +51,7 @@ class LsviUcb(_Lsvi):
         self.compiled_throughout = constants == "practical"
         if constants == "paper":
             cap = setup.task.horizon
-        super().__init__(setup, Optimism.suited_to(setup.task, bonus, cap, ridge), np.inf)
+        super().__init__(setup, Optimism.suited_to(model_of(setup), bonus, cap, ridge), np.inf)
 
     def absorb(self, steps: Steps, rewards: np.ndarray) -> None:
         super().absorb(steps, rewards)
@@ -61,12 +61,11 @@ class LsviUcb(_Lsvi):
 
     def _follow_schedule(self) -> None:
         """Lines 5 and 7 of Algorithm 2, for the coming episode."""
-        task, dim = self.setup.task, self.setup.representation.dim
-        horizon, states = task.horizon, flatdim(task.state_space)
-        ridge = 4 * horizon * states * np.sqrt(dim * (self.episodes + 1))
+        mdp, dim = model_of(self.setup), self.setup.representation.dim
+        ridge = 4 * mdp.horizon * mdp.states * np.sqrt(dim * (self.episodes + 1))
         log_det = np.log(self.learner.retune(ridge - self.ridge) / ridge).sum(axis=1).clip(0)
         radius = np.sqrt(log_det) + np.sqrt(-2 * np.log(FAILURE_PROBABILITY))
-        self.learner.bonus[:] = dim * horizon * radius + np.sqrt(ridge) / (2 * states)
+        self.learner.bonus[:] = dim * mdp.horizon * radius + np.sqrt(ridge) / (2 * mdp.states)
         self.ridge = ridge
 
 
@@ -86,4 +85,4 @@ class RobustLsviUcb(_Lsvi):
         cap: Positive | None = None,
         ridge: Positive | None = None,
     ) -> None:
-        super().__init__(setup, Optimism.suited_to(setup.task, bonus, cap, ridge), alpha)
+        super().__init__(setup, Optimism.suited_to(model_of(setup), bonus, cap, ridge), alpha)

@@ -7,7 +7,7 @@ from envs.errors import InputError
 from envs.options import NonNegative, Positive
 from envs.task import Task
 from victims.base import Setup
-from victims.linear.optimism import Optimism, OptimisticVictim, representation_of
+from victims.linear.optimism import Optimism, OptimisticVictim, model_of, representation_of
 from victims.linear.vtr import Vtr, blocks_of
 
 MAX_ENTRIES = 2**25
@@ -20,8 +20,6 @@ class UcrlVtr(OptimisticVictim):
     The original knows the rewards; this one regresses them on the features. Options are as for lsvi-ucb.
     """
 
-    needs = frozenset({"model"})
-
     def __init__(
         self,
         setup: Setup,
@@ -30,9 +28,8 @@ class UcrlVtr(OptimisticVictim):
         cap: Positive | None = None,
         ridge: Positive | None = None,
     ) -> None:
-        mdp = setup.task.model
-        assert mdp is not None
-        optimism = Optimism.suited_to(setup.task, bonus, cap, ridge)
+        mdp = model_of(setup)
+        optimism = Optimism.suited_to(mdp, bonus, cap, ridge)
         super().__init__(
             setup, Vtr.start(mdp, representation_of(setup.task), optimism.bonus, optimism.ridge), optimism.cap
         )

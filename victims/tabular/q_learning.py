@@ -69,7 +69,8 @@ class QLearning(EpisodicVictim):
     ) -> None:
         task, optimistic = setup.task, exploration == "optimistic"
         horizon, states, _ = shape = _shape(task)
-        largest = largest_return(task.model) if task.model else horizon * task.hopeful_reward
+        hoped = horizon * max(task.largest_reward, task.reward_scale)
+        largest = largest_return(task.model) if task.model else hoped
         start, value = optimistic * largest, np.zeros((horizon + 1, states + 1))
         value[:-1, :-1] = start * ~task.model.terminal if task.model else start
         policy = np.zeros(shape[:2], np.int64)

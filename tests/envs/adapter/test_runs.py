@@ -22,18 +22,19 @@ def test_the_global_generator_is_seeded(tmp_path, seed):
     assert (tmp_path / "a" / "episodes.csv").read_text() == (tmp_path / "b" / "episodes.csv").read_text()
 
 
-@pytest.mark.parametrize("victim", ["lsvi-ucb", "robust-lsvi-ucb", "q-learning"])
-def test_tabular_victims_find_the_best_return_without_a_model(tmp_path, victim, seed):
-    words = f"./shaped_lake.py:TollLake env.horizon=6 victim={victim} episodes=1500"
-    assert run(words, tmp_path, seed)["clean_return"] > 0.2
+def test_a_black_box_attack_needs_no_table(tmp_path, seed):
+    words = "./shaped_lake.py:TollLake env.horizon=3 env.target=1 victim=q-learning attacker=two-stage"
+    result = run(f"{words} episodes=600", tmp_path, seed)
+    assert result["clean_return"] == pytest.approx(-0.3, abs=0.05)
+    assert result["follow_rate"] > 0.5
 
 
 @pytest.mark.parametrize("kind", ["dict", "multi", "index"])
 def test_discrete_parts_make_a_finite_task(tmp_path, kind, seed):
     words = f"./inventory.py:Inventory env.kwargs.obs={kind} env.horizon=3 env.target=0 victim=q-learning"
-    assert run(f"{words} attacker=adaptive-target episodes=1000", tmp_path, seed)["follow_rate"] > 0.8
+    assert run(f"{words} attacker=adaptive-target episodes=500", tmp_path, seed)["follow_rate"] > 0.8
 
 
 def test_a_victim_that_needs_a_model_names_those_that_do_not(tmp_path, seed):
     with pytest.raises(InputError, match="q-learning"):
-        run("./inventory.py:Inventory env.horizon=3 victim=ucrl-vtr", tmp_path, seed)
+        run("./inventory.py:Inventory env.horizon=3", tmp_path, seed)
