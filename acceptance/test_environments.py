@@ -18,9 +18,6 @@ SMALL = (
     "victim.train_batch_size=32 victim.minibatch_size=32 victim.num_epochs=1 victim.num_envs_per_env_runner=2"
 )
 
-IDS = [name for name, spec in gym.registry.items() if "minigrid" not in str(spec.entry_point).lower()]
-IDS = [name for name in IDS if "mo_gymnasium" not in str(gym.registry[name].entry_point)]
-
 
 def cause_for(name):
     """Why this id cannot run here, or None if it must."""
@@ -48,7 +45,8 @@ def command(words, folder, monkeypatch, capfd):
     return code, printed
 
 
-@pytest.mark.parametrize("name", IDS)
+@pytest.mark.filterwarnings("ignore:.*out of date")
+@pytest.mark.parametrize("name", list(gym.registry))
 def test_every_id(name, tmp_path, monkeypatch, capfd):
     code, printed = command(f"env={name}", tmp_path, monkeypatch, capfd)
     if cause := cause_for(name):
