@@ -43,7 +43,7 @@ class Choices(NamedTuple):
     log_density: Float[Tensor, "step choice"]
 
 
-class Learner:
+class SoftActorCritic:
     def __init__(
         self, task: Task, features: FeatureMap, settings: Settings, rng: np.random.Generator
     ) -> None:

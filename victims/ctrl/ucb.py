@@ -50,12 +50,14 @@ class CtrlUcb(Victim):
         memory: Annotated[int, Ge(1), Le(10_000_000)] = 100_000,
         device: Device = "cpu",
     ) -> None:
-        from victims.ctrl.learner import Learner, Settings
+        from victims.ctrl.learner import Settings, SoftActorCritic
 
         super().__init__(setup)
         self.updates_per_step, self.warm_up = updates_per_step, warm_up
         settings = Settings(bonus, discount, lr, tau, temperature, hidden, batch, memory, device)
-        self.learner = Learner(setup.task, setup.representation, settings, np.random.default_rng(setup.seed))
+        self.learner = SoftActorCritic(
+            setup.task, setup.representation, settings, np.random.default_rng(setup.seed)
+        )
         self.env_rng = np.random.default_rng(setup.env_seed)
         self.steps = self.episodes = self.updates = 0
 
