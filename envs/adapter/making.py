@@ -25,9 +25,7 @@ class SpecMaker:
 
     @staticmethod
     def of(name: str, kwargs: Mapping[str, Any]) -> "SpecMaker":
-        """For an id, or `module:id`. Modules are also looked for in the current folder."""
-        if (":" in name or name in gym.registry) and str(Path.cwd()) not in sys.path and _is_here(name):
-            sys.path.append(str(Path.cwd()))
+        """For an id, or `module:id`."""
         spec = _find_spec(name)
         entry: Any = spec.entry_point
         entry = load_env_creator(entry) if isinstance(entry, str) else entry
@@ -56,11 +54,6 @@ class SpecMaker:
 
 def _unpickled(fields: bytes) -> SpecMaker:
     return SpecMaker(*pickle.loads(fields))
-
-
-def _is_here(name: str) -> bool:
-    top = (name if ":" in name else str(gym.registry[name].entry_point)).partition(":")[0].partition(".")[0]
-    return top.isidentifier() and (Path(f"{top}.py").is_file() or Path(top).is_dir())
 
 
 def _root(name: str) -> Path | None:

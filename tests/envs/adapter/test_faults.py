@@ -243,9 +243,7 @@ def test_a_registered_id_travels_to_a_process_that_never_saw_it(tmp_path, entry)
         "import sys, cloudpickle; from envs.gym_task import from_gymnasium;"
         "sys.stdout.buffer.write(cloudpickle.dumps(from_gymnasium('registered:Arms-v0')))"
     )
-    sent = subprocess.run(
-        [sys.executable, "-P", "-c", send], cwd=here, capture_output=True, check=True
-    ).stdout
+    sent = subprocess.run([sys.executable, "-c", send], cwd=here, capture_output=True, check=True).stdout
     (here / "registered.py").unlink()
     env = cloudpickle.loads(sent).make_env()
     env.reset(seed=0)
