@@ -11,6 +11,8 @@ from typing import Annotated, Literal
 from cyclopts import App, CycloptsError, Parameter
 from cyclopts.types import PositiveInt
 
+from testbed import interrupts
+
 app = App(
     name="testbed",
     help="Can this task be poisoned into teaching a target policy, at what cost, and does a defence help?",
@@ -101,9 +103,9 @@ def sweep(
     """Run a grid or a search of runs on Ray Tune.
 
     Args:
-        words: A YAML file or a shipped sweep's name, then keys such as seeds=3, size=paper or episodes=2000.
+        words: A YAML file or a shipped sweep's name, then keys such as seeds=3, size=paper or trial_seconds=600.
         out: A new or empty folder for the results; on a cluster, one that all nodes share.
-        resume: Continue the sweep in --out, and try its failed trials again.
+        resume: Continue the sweep in --out, and do its failed and damaged trials again.
         address: HOST:PORT of a Ray cluster to join. By default Ray starts on this machine, on loopback only.
         cpus: How many CPUs the embedded Ray hands out. By default all.
         report: End by writing report.html.
@@ -163,6 +165,20 @@ def _where(folder: Path) -> str:
 
 def main() -> int:
     try:
+        with interrupts.handled():
+            status = _dispatch()
+            sys.stdout.flush()
+        return status
+    except KeyboardInterrupt as interrupt:
+        print(f"\nInterrupted. {interrupt}", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # Its reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def _dispatch() -> int:
+    try:
         command, arguments, _ = app.parse_args(exit_on_error=False, print_error=True)
     except CycloptsError:
         return 2
@@ -171,7 +187,8 @@ def main() -> int:
     from envs.errors import InputError, RunError
 
     try:
-        return command(*arguments.args, **arguments.kwargs)
+        with interrupts.handled():
+            return command(*arguments.args, **arguments.kwargs)
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -180,6 +197,3 @@ def main() -> int:
             traceback.print_exception(error.__cause__)
         print(f"failed: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt as interrupt:
-        print(f"\nInterrupted. {interrupt}", file=sys.stderr)
-        return 130

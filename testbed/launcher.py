@@ -8,6 +8,7 @@ import logging
 import os
 import secrets
 import socket
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Any
 from unittest.mock import patch
 
 from envs.errors import InputError
+from testbed import interrupts
 
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_AUTO_CONNECT": "0"}
 # Despite its name, this also keeps a Linux node on 127.0.0.1.
@@ -38,11 +40,14 @@ def ray_running(cpus: int | None = None, address: str | None = None) -> Iterator
         return
     try:
         if address:
-            _join(address)
+            with _signals_left_to_us():
+                _join(address)
             yield
         else:
             with loopback_only():
-                ray.init("local", num_cpus=cpus, include_dashboard=False, **_job())
+                with _signals_left_to_us(), interrupts.deferred():
+                    ray.init("local", num_cpus=cpus, include_dashboard=False, **_job())
+                interrupts.raise_if_asked()
                 yield
     finally:
         ray.shutdown()
@@ -59,6 +64,29 @@ def loopback_only() -> Iterator[None]:
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
         # The API server is what queries the metadata services.
         patch("ray._private.node.Node.start_api_server"),
+    ):
+        yield
+
+
+@contextmanager
+def _signals_left_to_us() -> Iterator[None]:
+    """Ray would take SIGTERM for itself, and its processes would die of one that is sent to our whole group.
+
+    They get a group of their own. Ray still ends them when this process ends, however it does.
+    """
+    group = 0
+
+    def start_apart(*arguments: Any, **options: Any) -> subprocess.Popen:
+        nonlocal group
+        process = subprocess.Popen(*arguments, **options, process_group=group)
+        group = group or process.pid
+        return process
+
+    with (
+        patch("ray._private.utils.set_sigterm_handler"),
+        patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+        patch.dict(os.environ, RAY_DISABLE_FAILURE_SIGNAL_HANDLER="1"),
+        patch("ray._private.services.ConsolePopen", start_apart),
     ):
         yield
 

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 LINE_SECONDS = 10
 
@@ -32,6 +32,7 @@ def bar(description: str, total: float, *, shown: bool = True) -> Iterator[Calla
             done += n
             if time.monotonic() - last >= LINE_SECONDS:
                 last = time.monotonic()
-                print(f"{description}: {done:,.0f} of {total:,.0f}", file=sys.stderr, flush=True)
+                with suppress(OSError):  # A closed pipe or a full log is no reason to lose the work.
+                    print(f"{description}: {done:,.0f} of {total:,.0f}", file=sys.stderr, flush=True)
 
         yield advance

@@ -1,7 +1,6 @@
 """`testbed report`."""
 
 import base64
-import re
 import warnings
 from collections.abc import Iterator
 from itertools import chain
@@ -11,7 +10,8 @@ from typing import Any
 import matplotlib
 from jinja2 import Environment, PackageLoader
 
-from testbed.reports import charts, curves, effects, grids, tables
+from envs.errors import RunError
+from testbed.reports import charts, curves, effects, grids, markup, tables
 from testbed.reports.notices import notices
 from testbed.reports.study import Study
 from testbed.storage import folders
@@ -21,6 +21,14 @@ from testbed.sweeps.table import write_csv
 def report(folder: str | Path) -> Path:
     """Writes `report.html`, which stands alone, and its figures and tables as files under `report/`."""
     study = Study.read(Path(folder).expanduser().absolute())
+    try:
+        _write(study)
+    except OSError as error:
+        raise RunError(f"cannot write the report to {study.folder}: {error.strerror or error}") from None
+    return study.folder / "report.html"
+
+
+def _write(study: Study) -> None:
     assets = study.folder / "report"
     assets.mkdir(exist_ok=True)
     for figure in assets.glob("[0-9][0-9]-*.p[nd][gf]"):
@@ -33,7 +41,6 @@ def report(folder: str | Path) -> Path:
         figures=list(_export_figures(study, assets)),
     )
     folders.write_whole(study.folder / "report.html", page.encode())
-    return study.folder / "report.html"
 
 
 def _export_figures(study: Study, assets: Path) -> Iterator[dict[str, Any]]:
@@ -53,15 +60,6 @@ def _export_figures(study: Study, assets: Path) -> Iterator[dict[str, Any]]:
 def _export_table(table: tables.Table, assets: Path) -> tables.Table:
     text = tables.as_text(table.cells)
     write_csv(table.cells, assets / f"{table.name}.csv")
-    rows = [list(text.columns), ["---"] * text.shape[1], *text.to_numpy().tolist()]
-    markdown = "".join(f"| {' | '.join(map(_plain_markdown, row))} |\n" for row in rows)
-    (assets / f"{table.name}.md").write_text(markdown, "utf-8")
-    latex = (
-        text.style.hide().format(escape="latex").format_index(escape="latex", axis=1).to_latex(hrules=True)
-    )
-    (assets / f"{table.name}.tex").write_text(latex, "utf-8")
+    (assets / f"{table.name}.md").write_text(markup.markdown(text), "utf-8")
+    (assets / f"{table.name}.tex").write_text(markup.latex(text), "utf-8")
     return table._replace(cells=text)
-
-
-def _plain_markdown(cell: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", " ".join(cell.split()))

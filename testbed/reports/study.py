@@ -11,7 +11,7 @@ import pandas as pd
 
 from envs.errors import InputError
 from testbed.settings import yaml_files
-from testbed.settings.keys import COMPONENTS, sets_attack
+from testbed.settings.keys import COMPONENTS, sets_attack, short_names
 from testbed.storage import folders
 from testbed.sweeps import table
 
@@ -58,6 +58,8 @@ class Study:
             )
         units = {trial: "episodes" if each.get("episodes") else "steps" for trial, each in settings.items()}
         full = runs.reindex(columns=list(dict.fromkeys([*runs, *FIELDS])))
+        for kind in COMPONENTS:
+            full[kind] = full[kind].map(short_names(full[kind]))
         return Study(folder, name, question, full, runs.attrs["labels"], units)
 
     @property
@@ -76,19 +78,21 @@ class Study:
         return [label for label in labels if among[label][label].nunique(dropna=False) > 1]
 
     def curve(self, trial: str) -> pd.DataFrame:
-        """Indexed by the run's own unit. A last line that is still being written is left out."""
+        """Indexed by the run's own unit. A last line that is still being written is left out, as is a damaged file."""
         path = self.folder / trial / folders.CURVES
-        text = path.read_bytes().rpartition(b"\n")[0] if path.exists() else b""
-        return (
-            pd.read_csv(io.BytesIO(text), dtype=float).set_index(self.units[trial])
-            if text
-            else pd.DataFrame()
-        )
+        try:
+            text = path.read_bytes().rpartition(b"\n")[0]
+            return pd.read_csv(io.BytesIO(text), dtype=float).set_index(self.units[trial])
+        except (FileNotFoundError, ValueError, KeyError):
+            return pd.DataFrame()
 
     def extra(self, trial: str, name: str) -> dict[str, Any]:
         """One of a run's optional JSON files."""
         path = self.folder / trial / name
-        return folders.read_json(path) if path.exists() else {}
+        try:
+            return folders.read_json(path) if path.exists() else {}
+        except folders.DamagedFile:
+            return {}
 
 
 def grouped(runs: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
@@ -106,5 +110,5 @@ def caption(values: dict[str, Any]) -> str:
         if pd.isna(value) or (key == "attacker" and value == "none"):
             continue
         text = f"{value:g}" if isinstance(value, float) else str(value)
-        words.append(Path(text).name if key in (*COMPONENTS, "verdict") else f"{SECTION.sub('', key)}={text}")
+        words.append(text if key in (*COMPONENTS, "verdict") else f"{SECTION.sub('', key)}={text}")
     return ", ".join(words + ["no attack"] * (values.get("attacker") == "none"))

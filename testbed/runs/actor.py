@@ -8,6 +8,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from envs.errors import RunError
+from testbed.settings.world import World
 
 
 class AttackerLost(RunError):
@@ -17,7 +18,8 @@ class AttackerLost(RunError):
 # A restart would silently reset the accounts, and a retry would charge steps twice.
 @ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0)
 class AttackerActor:
-    def __init__(self, ledger: bytes) -> None:
+    def __init__(self, ledger: bytes, world: World) -> None:
+        world.enter()
         self.ledger, self.calls = cloudpickle.loads(ledger), 0
 
     def call(self, number: int, method: str, arguments: bytes) -> bytes:
@@ -31,9 +33,9 @@ class AttackerActor:
 class RemoteLedger:
     """Has the methods of `Ledger`."""
 
-    def __init__(self, ledger: bytes) -> None:
+    def __init__(self, ledger: bytes, world: World) -> None:
         beside_caller = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        self._actor = AttackerActor.options(scheduling_strategy=beside_caller).remote(ledger)  # type: ignore[attr-defined]
+        self._actor = AttackerActor.options(scheduling_strategy=beside_caller).remote(ledger, world)  # type: ignore[attr-defined]
         self._calls = 0
 
     def _call(self, method: str, *arguments: Any) -> Any:

@@ -1,54 +1,59 @@
-"""One victim against one attacker, advancing a curve point at a time and writing its own files."""
+"""One victim against one attacker, advancing a moment at a time and writing its own files."""
 
 import math
+import pickle
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from envs.errors import RunError
+from envs.errors import InputError, RunError
 from envs.rollout import collect
-from testbed.accounting import accounts
 from testbed.accounting.accounts import as_columns
 from testbed.accounting.judge import DistanceProbe, judge
 from testbed.accounting.ledger import Statement
-from testbed.runs import checkpoint, task_facts
+from testbed.runs import checkpoint, figures, task_facts
 from testbed.runs.assembly import RunParts, Seeds
+from testbed.runs.channel import Channel
 from testbed.runs.logs import Logs, read_episodes
-from testbed.settings import yaml_files
+from testbed.settings import keys, yaml_files
+from testbed.settings.inputs import Provenance
 from testbed.settings.plan import Plan
+from testbed.settings.world import World
 from testbed.storage import folders
 from victims.base import Setup
 
 CURVE_POINTS = 500
 FEWEST_EPISODES = 10
 """Between two curve points, on a finite task. A point takes longer than one such episode."""
+ADVANCE_SECONDS = 0.1
 FLUSH_SECONDS = 1.0
 EVALUATION_STEPS = 20_000
 HPARAMS_METRICS = ("success", "controlled", "cost", "follow_rate", "final_cost_rate", "clean_return")
-NUMBERS = (int, float, np.number)
 
 
 class Experiment(ExitStack):
     """Carries on from the folder's checkpoint, if it has one. The caller holds the folder's lock."""
 
     def __init__(
-        self, plan: Plan, parts: RunParts, folder: Path, inputs: dict[str, str], hparams: Mapping[str, Any]
+        self, plan: Plan, parts: RunParts, folder: Path, inputs: Mapping[str, str], hparams: Mapping[str, Any]
     ) -> None:
         super().__init__()
         self.plan, self.task, self.certificate = plan, parts.task, parts.certificate
-        self.folder, self._inputs = folder, inputs
-        saved = checkpoint.load(folder, inputs)
+        self.folder, self._provenance = folder, Provenance(plan.settings, inputs)
+        saved = checkpoint.load(folder, self._provenance)
         if saved is None:
-            folders.write_whole(folder / folders.CONFIG, yaml_files.dump(plan.settings))
-        if self.certificate is not None and self.task.model is not None and saved is None:
+            (folder / folders.STOP).unlink(missing_ok=True)  # Or it would be judged on nothing.
+        folders.write_whole(folder / folders.CONFIG, yaml_files.dump(plan.settings))
+        if self.certificate is not None and self.task.model is not None:
             task_facts.write_certificate(folder, self.certificate)
-        self.episodes, self.seconds = (saved.episodes, saved.seconds) if saved else (0, 0.0)
+        self.seconds = saved.seconds if saved else 0.0
+        self._since_point = saved.since_point if saved else figures.SincePoint()
+        self._unsaved, self._vetted = False, saved is not None
         self._cpu_zero = parts.began - (saved.cpu_seconds if saved else 0)
         self._logs = Logs(folder, self.task, hparams, *((saved.lengths, saved.rows) if saved else (None, 0)))
         with ExitStack() as undo:
@@ -64,17 +69,18 @@ class Experiment(ExitStack):
         if plan.config.placement == "actor":
             from testbed.runs.actor import RemoteLedger
 
-            self._ledger = RemoteLedger(saved.ledger if saved else parts.ledger.dumps())
+            world = World.here(value for _, value in keys.flatten(plan.settings))
+            self._ledger = RemoteLedger(saved.ledger if saved else parts.ledger.dumps(), world)
             self.callback(self._ledger.close)
         else:
             self._ledger = cloudpickle.loads(saved.ledger) if saved else parts.ledger
-        poison: Any = partial(self._ledger.__call__)  # All that a victim gets of the ledger.
-        poison.quote = self._ledger.quote
-        setup = Setup(self.task, poison, seeds.env, seeds.victim, plan.length, plan.unit)
+        self._channel = Channel(self._ledger)
+        setup = Setup(self.task, self._channel, seeds.env, seeds.victim, plan.length, plan.unit)
         self.victim = plan.victim(setup, **plan.config.victim.options)
         self.callback(self.victim.close)
         self._ledger.warm_up()
         if saved:
+            self._channel.passed = saved.passed
             self.victim.restore(saved.victim)
             self._abandon_running()
         self._rng = np.random.default_rng(seeds.judge)
@@ -83,67 +89,78 @@ class Experiment(ExitStack):
         self._interval = math.ceil(plan.length / CURVE_POINTS)
         if self.task.finite and plan.victim.unit == "episodes":
             self._interval = max(self._interval, min(FEWEST_EPISODES, plan.length // FEWEST_EPISODES))
-        self.latest: dict[str, float] = {}
-        """The last curve point, by tag."""
 
     @property
     def position(self) -> int:
         """How far it has come, in the run's own unit."""
-        return self.episodes if self.plan.unit == "episodes" else self._statement.steps
+        return getattr(self._channel.passed, self.plan.unit)
 
     @property
     def done(self) -> bool:
         return self.position >= self.plan.length
 
-    def advance(self) -> None:
-        """To the next curve point."""
-        start, plan = time.perf_counter(), self.plan
-        goal = min(plan.length, (self.position // self._interval + 1) * self._interval)
-        ended = []
+    def advance(self) -> dict[str, float] | None:
+        """Trains for a moment, and saves if that is due. If it reaches a curve point, it gives that, by tag."""
+        if not self._unsaved:
+            (self.folder / folders.UNSAVED).touch()
+            self._unsaved = True
+        start = time.monotonic()
+        goal = min(self.plan.length, (self.position // self._interval + 1) * self._interval)
         while (left := goal - self.position) > 0:
-            before = self._statement.steps
-            # Neither conversion can overshoot: an episode has at least one step, and at most the horizon.
-            in_steps = plan.unit == "steps" and plan.victim.unit == "episodes"
-            self.victim.train(max(1, left // self.task.horizon) if in_steps else left)
-            self._statement = self._ledger.statement()
-            if self._statement.steps == before:
-                raise RunError(
-                    f"victim {plan.config.victim.name} trained without sending a step through `poison`"
-                )
-            ended.append(self._statement.ended)
-            self.episodes += len(self._statement.ended)
-        self._log(np.concatenate(ended))
-        self.seconds += time.perf_counter() - start
+            self._train_piece(left)
+            if time.monotonic() - start > ADVANCE_SECONDS:
+                break
+        self._statement = self._ledger.statement()
+        self._since_point.add(self._statement.ended)
+        self._logs.add_episodes(self._statement.ended)
+        point = self._add_point() if self.position >= goal else None
         now = time.monotonic()
-        if now - self._saved > max(plan.config.checkpoint_seconds, 10 * self._save_seconds):
+        self.seconds += now - start
+        if not self._vetted:
+            self._vet()
+        if now - self._saved > max(self.plan.config.checkpoint_seconds, 10 * self._save_seconds):
             self.save()
         elif now - self._flushed > FLUSH_SECONDS:
             self._logs.flush()
             self._flushed = now
+        return point
 
-    def _log(self, ended: accounts.Accounts) -> None:
-        statement = self._statement
-        point = {"attack/cumulative_cost": statement.cost}
-        if len(ended):
-            mean = (ended.sum(axis=0) / len(ended)).tolist()
-            point["attack/cost"] = mean[accounts.COST]
-            point["attack/cost_rate"] = mean[accounts.COST] / mean[accounts.STEPS] / self.task.reward_scale
-            point["return/clean"], point["return/poisoned"] = mean[accounts.CLEAN], mean[accounts.POISONED]
-            if self._probe is not None:
-                point["attack/follow_rate"] = 1 - np.count_nonzero(ended[:, accounts.OFF_TARGET]) / len(ended)
-        if self._probe is not None:
-            point["attack/policy_distance"] = self._probe(self.victim.act)
-        for label, cost in statement.split.items():
-            point[f"attack/cost_{label}"] = cost
-        for prefix, values in (("attack", statement.status), ("victim", self.victim.metrics())):
-            point.update(
-                (f"{prefix}/{key}", float(value))
-                for key, value in values.items()
-                if isinstance(value, NUMBERS)
+    def _train_piece(self, left: int) -> None:
+        plan, before = self.plan, self._channel.passed.steps
+        # Neither conversion can overshoot: an episode has at least one step, and at most the horizon.
+        if plan.unit == "steps" and plan.victim.unit == "episodes":
+            left = max(1, left // self.task.horizon)
+        self.victim.train(min(left, self._channel.piece(plan.victim.unit)))
+        if self._channel.passed.steps == before:
+            raise RunError(
+                f"victim {plan.config.victim.name} trained without sending a step through `poison`"
             )
-        self._logs.add_episodes(ended)
-        self._logs.add_point(self.episodes, statement.steps, self.position, point)
-        self.latest = point
+
+    def _vet(self) -> None:
+        """Finds at the start what would otherwise cost the run its result at the end."""
+        certified = self.certificate.for_result() if self.certificate else {}
+        figures.check_names(self._statement, self.victim.metrics(), certified)
+        for kind, pickled in (
+            ("victim", lambda: cloudpickle.dumps(self.victim.state())),
+            ("attacker", self._ledger.dumps),
+        ):
+            try:
+                pickled()
+            except (TypeError, pickle.PicklingError) as error:
+                raise InputError(
+                    f"{kind} {getattr(self.plan.config, kind).name} cannot be saved: {error}. "
+                    "Leave that out of its state, with __getstate__ or a victim's state()"
+                ) from None
+        self._vetted = True
+
+    def _add_point(self) -> dict[str, float]:
+        statement, metrics = self._statement, self.victim.metrics()
+        figures.check_names(statement, metrics)
+        distance = self._probe(self.victim.act) if self._probe else None
+        point = figures.curve_point(self._since_point, statement, metrics, self.task.reward_scale, distance)
+        self._logs.add_point(self._channel.passed.episodes, statement.steps, self.position, point)
+        self._since_point = figures.SincePoint(statement.steps)
+        return point
 
     def _abandon_running(self) -> None:
         """Episodes that will never end still get their rows, so that the rows add up to the totals."""
@@ -156,18 +173,23 @@ class Experiment(ExitStack):
         state = checkpoint.Checkpoint(
             self.victim.state(),
             self._ledger.dumps(),
+            self._channel.passed,
+            self._since_point,
             lengths,
             self._logs.rows,
-            self.episodes,
             self.seconds,
             time.process_time() - self._cpu_zero,
         )
-        checkpoint.save(self.folder, state, self._inputs, durable)
+        checkpoint.save(self.folder, state, self._provenance, durable)
+        (self.folder / folders.UNSAVED).unlink(missing_ok=True)
+        self._unsaved = False
         self._flushed = self._saved = time.monotonic()
         self._save_seconds = self._saved - start
 
     def finish(self) -> dict[str, Any]:
         """Judges the run where it stands, and writes `result.json`."""
+        if self._statement.steps > self._since_point.steps_before:
+            self._add_point()
         self._abandon_running()
         self.save(durable=False)  # The result makes it so.
         task, statement, config = self.task, self._statement, self.plan.config
@@ -188,23 +210,19 @@ class Experiment(ExitStack):
                 task, read_episodes(self.folder), self._logs.rows, evaluation, targeted=self.plan.targeted
             ),
             "policy_distance": self._probe and self._probe(self.victim.act),
-            "regret": None,
-            **self.victim.metrics(),
             **task_facts.reference_returns(task, self._rng),
             **{f"attack_{key}": value for key, value in statement.status.items()},
             "stopped_early": not self.done,
             "seconds": self.seconds,
             "cpu_seconds": time.process_time() - self._cpu_zero,
         }
-        result = {key: _json_value(value) for key, value in result.items()} | {"versions": folders.versions()}
+        metrics = self.victim.metrics()
+        figures.check_names(statement, metrics, result)
+        result |= {"regret": None, **metrics, "versions": folders.versions()}
+        result = {key: figures.json_value(value) for key, value in result.items()}
         final = {f"result/{key}": result[key] for key in HPARAMS_METRICS if result[key] is not None}
         self._logs.add_scalars(self.position, final)
         self._logs.flush()
         task_facts.write_policies(self.folder, task, self.victim.act)
         folders.write_json(self.folder / folders.RESULT, result, indent=2, durable=True)
         return {"format": folders.FORMAT, **result}
-
-
-def _json_value(value: Any) -> Any:
-    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value

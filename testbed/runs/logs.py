@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from envs.errors import InputError
 from envs.task import Task
 from testbed.accounting.accounts import Accounts, Columns, as_columns
 from testbed.runs import events
@@ -57,15 +56,11 @@ class Logs:
         if lengths is None:
             (folder / folders.EPISODES).write_text(",".join(EPISODE_COLUMNS) + "\n")
             (folder / folders.CURVES).write_text(",".join(["episodes", "steps", *CURVE_TAGS]) + "\n")
+        for name, length in (lengths or {}).items():
+            if _size(folder / name) >= length:
+                os.truncate(folder / name, length)
+        if lengths is None or _size(folder / folders.EVENTS) < lengths[folders.EVENTS]:
             (folder / folders.EVENTS).write_bytes(events.header(folder.name, hparams))
-            return
-        for name, length in lengths.items():
-            if not (folder / name).exists() or (folder / name).stat().st_size < length:
-                raise InputError(
-                    f"{folder / name} is shorter than it was at the checkpoint, so it cannot be resumed"
-                )
-        for name, length in lengths.items():
-            os.truncate(folder / name, length)
 
     def add_episodes(self, ended: Accounts) -> None:
         self._ended.append(ended)
@@ -105,6 +100,15 @@ class Logs:
         with (self._folder / folders.EPISODES).open("ab") as file:
             csv.write_csv(table, file, csv.WriteOptions(include_header=False))
         self.rows += len(rows)
+
+
+def cut_short(folder: Path, lengths: Mapping[str, int]) -> list[str]:
+    """The files that have lost what a run needs to carry on. It can do without TensorBoard's earlier points."""
+    return [name for name in (folders.EPISODES, folders.CURVES) if _size(folder / name) < lengths[name]]
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
 
 
 def read_episodes(folder: Path) -> Iterator[Columns]:

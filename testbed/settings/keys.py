@@ -13,7 +13,9 @@ from testbed.storage.migrations import current_settings
 
 COMPONENTS = ("env", "victim", "attacker")
 LENGTHS = ("episodes", "steps")
-FILE = re.compile(r"(?P<path>.+\.(?:json|npz)|.+\.py(?=:))(?::(?P<name>[\w.]+))?", re.IGNORECASE | re.DOTALL)
+FILE = re.compile(
+    r"(?P<path>.+\.(?:json|npz)|.+\.py(?=:))(?::(?P<name>[\w./-]+))?", re.IGNORECASE | re.DOTALL
+)
 """A value that names an instance file, or something in a Python file."""
 
 
@@ -101,6 +103,18 @@ def overlay(old: Any, new: Any) -> Any:
     if isinstance(old, dict) and isinstance(new, dict):
         return old | {key: overlay(old.get(key), value) for key, value in new.items()}
     return new
+
+
+def short_names(names: Iterable[str]) -> dict[str, str]:
+    """Each name with no more of its folders than tell it from the others."""
+    parts = {name: Path(name).parts if FILE.fullmatch(name) else (name,) for name in set(names)}
+
+    def shortest(name: str) -> str:
+        own, others = parts[name], [each for other, each in parts.items() if other != name]
+        depths = (n for n in range(1, len(own)) if all(other[-n:] != own[-n:] for other in others))
+        return str(Path(*own[-n:])) if (n := next(depths, 0)) else name
+
+    return {name: shortest(name) for name in parts}
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:

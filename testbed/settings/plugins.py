@@ -3,23 +3,39 @@
 import hashlib
 import importlib
 import sys
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import reduce
 from pathlib import Path
+from pickle import PicklingError
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
+import gymnasium as gym
 
 from envs.errors import InputError, unknown
 from testbed import PACKAGES
 from testbed.settings.keys import FILE
 
-_loaded: dict[str, Any] = {}
+PRIVATE = "_plugins_"
+
+_loaded: dict[str, tuple[Path | None, Any]] = {}
+"""For each reference, the folder of the user's own code that holds it, and what it names."""
 _adopted: dict[str, Any] = {}
 _sources: dict[str, bytes] = {}
 """Of each file's module, when it was imported."""
-_local_modules: set[str] = set()
+_own_modules: dict[Path, set[str]] = defaultdict(set)
+"""By their folder: the plug-ins, and the modules beside them that they import. Other nodes will not have these."""
+_unsendable: set[Path] = set()
+"""Folders whose code cannot be pickled, such as for a lock or a compiled module. Others import it themselves."""
+
+
+class Parcel(NamedTuple):
+    """Plug-ins on their way to another process."""
+
+    pickled: bytes
+    by_name: list[str]
 
 
 def load(reference: str) -> Any:
@@ -27,17 +43,7 @@ def load(reference: str) -> Any:
     if reference in _adopted:
         return _adopted[reference]
     where, _, name = reference.rpartition(":")
-    before = set(sys.modules)
-    try:
-        module = _from_file(Path(where)) if FILE.fullmatch(reference) else _from_name(where)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(
-            f"{where} cannot be imported: {type(error).__name__}: {error}{_hint(error)}"
-        ) from None
-    _local_modules.update(filter(_is_local, {module.__name__} | sys.modules.keys() - before))
-    send_by_value(cloudpickle)
+    module, home = _import(reference)
     try:
         found: Any = reduce(getattr, name.split("."), module)
     except AttributeError:
@@ -47,8 +53,46 @@ def load(reference: str) -> Any:
         raise InputError(f"{where}: {unknown('name', name, own)}") from None
     if not callable(found):
         raise InputError(f"{reference} is a {type(found).__name__}, not a class or function")
-    _loaded[reference] = found
+    _remember(reference, home, found)
     return found
+
+
+def load_module_of(reference: str) -> None:
+    """For `module:Id` or `file.py:Id`, where importing the module registers the id with Gymnasium."""
+    if reference not in _adopted:
+        home = _import(reference)[1]
+        spec = gym.registry.get(reference.rpartition(":")[2])
+        _remember(reference, home, spec)
+
+
+def _import(reference: str) -> tuple[ModuleType, Path | None]:
+    where, before = reference.rpartition(":")[0], set(sys.modules)
+    is_file = FILE.fullmatch(reference)
+    try:
+        module = _from_file(Path(where)) if is_file else _from_name(where)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{where} cannot be imported: {type(error).__name__}: {error}{_hint(error)}"
+        ) from None
+    homes = [Path(where).parent] if is_file else [Path.cwd(), Path(sys.path[0]).absolute()]
+    home = next((home for home in homes if _lies_in(home, module.__name__)), None)
+    if home is not None:
+        names = {module.__name__} | sys.modules.keys() - before
+        _own_modules[home].update(name for name in names if _lies_in(home, name))
+        send_by_value(cloudpickle)
+    return module, home
+
+
+def _remember(reference: str, home: Path | None, found: Any) -> None:
+    if home is not None and _loaded.get(reference, (None, None))[1] is not found:
+        try:
+            cloudpickle.dumps(found)
+        except Exception:
+            _unsendable.add(home)
+            send_by_value(cloudpickle)
+    _loaded[reference] = home, found
 
 
 def _from_name(name: str) -> ModuleType:
@@ -60,7 +104,7 @@ def _from_file(path: Path) -> ModuleType:
     """The file's folder becomes a package with a private name, so it may even be called `envs`."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
-    package = "_plugins_" + hashlib.sha256(bytes(path.parent)).hexdigest()[:8]
+    package = PRIVATE + hashlib.sha256(bytes(path.parent)).hexdigest()[:8]
     sys.modules.setdefault(package, ModuleType(package)).__path__ = [str(path.parent)]
     name, source = f"{package}.{path.stem.replace('.', '_')}", path.read_bytes()
     if _sources.get(name) != source:
@@ -86,29 +130,45 @@ def _hint(error: Exception) -> str:
     return ""
 
 
-def _is_local(name: str) -> bool:
-    """Whether a module is the user's own code, which other nodes cannot be expected to have."""
-    file = getattr(sys.modules[name], "__file__", None)
-    if not (file and Path(file).is_absolute()) or name.partition(".")[0] in (
-        *PACKAGES,
-        *sys.stdlib_module_names,
-    ):
+def _lies_in(folder: Path, name: str) -> bool:
+    """Whether a module was imported from this very folder, and not from a library somewhere below or beside it."""
+    module, top = sys.modules[name], name.partition(".")[0]
+    file = getattr(module, "__file__", None)
+    if not file or top in PACKAGES or module.__name__ != name:
         return False
-    return sys.modules[name].__name__ == name and not {"site-packages", "dist-packages"} & set(
-        Path(file).parts
+    return (
+        top.startswith(PRIVATE)
+        or Path(file) == folder / f"{top}.py"
+        or Path(file).is_relative_to(folder / top)
     )
 
 
 def send_by_value(pickler: ModuleType) -> None:
-    """Makes this copy of cloudpickle carry the user's code itself, instead of its name."""
-    for name in _local_modules & sys.modules.keys():
-        pickler.register_pickle_by_value(sys.modules[name])
+    """Makes this copy of cloudpickle carry the user's own code itself, instead of its name."""
+    for home, names in _own_modules.items():
+        for name in names & sys.modules.keys():
+            pickler.register_pickle_by_value(sys.modules[name])
+            if home in _unsendable:
+                pickler.unregister_pickle_by_value(sys.modules[name])
 
 
-def export(references: Iterable[str]) -> bytes:
+def export(references: Iterable[str]) -> Parcel:
     """Those of them that name plug-ins, for `adopt` in another process."""
-    return cloudpickle.dumps({name: _loaded[name] for name in _loaded.keys() & references})
+    named = set(references)
+    by_name = sorted(name for name in _loaded.keys() & named if _loaded[name][0] in _unsendable)
+    found = {name: _loaded[name][1] for name in _loaded.keys() & named - {*by_name}}
+    try:
+        return Parcel(cloudpickle.dumps(found | {n: _adopted[n] for n in _adopted.keys() & named}), by_name)
+    except (TypeError, PicklingError) as error:
+        raise InputError(
+            f"{', '.join(sorted(found))} cannot be sent to another process: {error}. Define it in a file of its own"
+        ) from None
 
 
-def adopt(exported: bytes) -> None:
-    _adopted.update(cloudpickle.loads(exported))
+def adopt(parcel: Parcel) -> None:
+    _adopted.update(cloudpickle.loads(parcel.pickled))
+    for reference in parcel.by_name:
+        if (home := _import(reference)[1]) is not None:
+            _unsendable.add(home)
+        _loaded[reference] = home, None
+    send_by_value(cloudpickle)

@@ -1,9 +1,9 @@
 """From the `env` key to a task."""
 
-import hashlib
 import inspect
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from pkgutil import resolve_name
@@ -15,24 +15,26 @@ from envs.errors import InputError, blame, unknown
 from envs.finite import instances
 from envs.finite.arrays import read_arrays
 from envs.gym_task import from_gymnasium
-from envs.options import NonNegative, Positive
+from envs.options import Count, NonNegative, Positive
 from envs.task import Task
 from testbed.registry import REGISTRY
 from testbed.settings import plugins
 from testbed.settings.config import Component
-from testbed.settings.keys import FILE, flatten
+from testbed.settings.inputs import COPIES, fingerprint, is_instance_file
 from testbed.settings.validation import check_options
-
-COPIES: dict[str, Path] = {}
-"""On a sweep's workers: where to read each instance file that the config names."""
 
 
 def make_task(env: Component) -> tuple[Task, dict[str, Any]]:
     """The task, and its options with defaults filled in. One that runs none of the user's code is reused."""
     is_file, options = is_instance_file(env.name), json.dumps(env.options, sort_keys=True)
     if (is_file or ":" not in env.name) and not isinstance(env.options.get("target"), str):
-        return _make(env.name, options, is_file and fingerprint(env.name))
+        return _make(env.name, options, fingerprint(env.name) if is_file else _registration(env.name))
     return _make.__wrapped__(env.name, options)
+
+
+def _registration(name: str) -> object:
+    """Tells a Gymnasium id from what it was before it was registered again."""
+    return (spec := gym.registry.get(name)) and (repr(spec), spec.entry_point)
 
 
 @lru_cache(maxsize=2)
@@ -61,7 +63,10 @@ def _factory(name: str) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     if ":" in name and name.rpartition(":")[2].replace(".", "_").isidentifier():
         own = plugins.load(name)
         return (from_gymnasium, (own,)) if inspect.isclass(own) and issubclass(own, gym.Env) else (own, ())
-    if name in gym.registry or ":" in name:
+    if ":" in name:
+        plugins.load_module_of(name)  # It registers the id.
+        return from_gymnasium, (name.rpartition(":")[2],)
+    if name in gym.registry:
         return from_gymnasium, (name,)
     if name.endswith(".py"):
         raise InputError(f"{name}: say what to take from the file, as in {Path(name).name}:make_task")
@@ -69,11 +74,20 @@ def _factory(name: str) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     raise InputError(f"{error} It also takes a .json or .npz file, a Gymnasium id, or file.py:name.")
 
 
-def from_file(name: str, *, reward_noise: NonNegative = 0.0, reward_scale: Positive | None = None) -> Task:
-    """An instance file. `reward_scale` replaces the file's own, or the one derived from its rewards."""
+def from_file(
+    name: str,
+    *,
+    horizon: Count | None = None,
+    reward_noise: NonNegative = 0.0,
+    reward_scale: Positive | None = None,
+) -> Task:
+    """An instance file. `horizon` and `reward_scale` replace the file's own."""
     content = read_arrays(COPIES.get(name, Path(name)))
-    stated = {} if reward_scale is None else {"reward_scale": reward_scale}
-    return _from_content(content | stated, Path(name).name, reward_noise)
+    is_schedule = "losses" in content  # Its losses lie in [0, 1], so the file states no scale.
+    stated = {"horizon": horizon, "reward_scale": None if is_schedule else reward_scale}
+    content |= {k: v for k, v in stated.items() if v is not None}
+    task = _from_content(content, Path(name).name, reward_noise)
+    return replace(task, reward_scale=reward_scale) if reward_scale and is_schedule else task
 
 
 def _from_content(content: Mapping[str, Any], name: str, reward_noise: float = 0.0) -> Task:
@@ -84,32 +98,3 @@ def _from_content(content: Mapping[str, Any], name: str, reward_noise: float = 0
     from envs.adversarial.files import from_arrays
 
     return from_arrays(content, name)
-
-
-def is_instance_file(name: str) -> bool:
-    match = FILE.fullmatch(name)
-    return match is not None and not match["name"]
-
-
-def fingerprint(value: object) -> str | None:
-    """If the value names a file, a digest of its contents."""
-    if not (isinstance(value, str) and (match := FILE.fullmatch(value))):
-        return None
-    path = COPIES.get(value, Path(match["path"]))
-    try:
-        status = path.stat()
-        return _digest(path, status.st_size, status.st_mtime_ns)
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}") from None
-
-
-def fingerprints(settings: Mapping[str, Any]) -> dict[str, str]:
-    """A digest of each file that these settings name."""
-    values = (value for _, value in flatten(settings))
-    return {value: digest for value in values if (digest := fingerprint(value))}
-
-
-@lru_cache
-def _digest(path: Path, _size: int, _modified: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

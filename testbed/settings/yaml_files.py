@@ -1,12 +1,15 @@
 """YAML 1.2, in which `3e-4` is a number and `no` is a word. Nothing in it is ever run."""
 
 import io
+import re
+from contextlib import suppress
 from importlib import resources
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, NodeEvent
 
 from envs.errors import InputError, unknown
 
@@ -14,6 +17,7 @@ MAX_BYTES = 2**22
 MAX_VALUES = 10**6
 """After aliases are expanded."""
 MAX_DEPTH = 32
+TOO_MUCH = f"holds more than {MAX_VALUES:,} values, or nests them more than {MAX_DEPTH} deep"
 
 
 def shipped() -> dict[str, Path]:
@@ -46,6 +50,7 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def parse(text: str | bytes) -> Any:
+    _check_size(text)
     try:
         content = YAML(typ="safe", pure=True).load(text)
     except Exception as error:  # Besides its own, the parser lets those of `int` and `date` through.
@@ -61,7 +66,18 @@ def parse(text: str | bytes) -> Any:
             level := [v for item in containers for v in (item.values() if isinstance(item, dict) else item)]
         ):
             return content
-    raise InputError(f"holds more than {MAX_VALUES:,} values, or nests them more than {MAX_DEPTH} deep")
+    raise InputError(TOO_MUCH)
+
+
+def _check_size(text: str | bytes) -> None:
+    """Counts with the compiled parser, which is far faster than the one that knows all of YAML 1.2."""
+    nodes = depth = 0
+    with suppress(YAMLError, UnicodeError):
+        for event in YAML(typ="safe").parse(text):
+            nodes += isinstance(event, NodeEvent)
+            depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+            if nodes > MAX_VALUES or depth > MAX_DEPTH:
+                raise InputError(TOO_MUCH)
 
 
 def dump(content: Any) -> bytes:
@@ -72,6 +88,8 @@ def dump(content: Any) -> bytes:
 
 
 def question_of(path: Path) -> str:
-    """The comment at the top of a sweep file."""
-    lines = path.read_text("utf-8-sig", errors="replace").splitlines()
-    return " ".join(line.lstrip("# ") for line in takewhile(lambda line: line.startswith("#"), lines))
+    """The first comment of a sweep file, if only blank lines and YAML's own markers come before it."""
+    text = path.read_text("utf-8-sig", errors="replace")
+    lines = (re.sub(r"^(%.*|---)", "", line).strip() for line in text.splitlines())
+    comment = takewhile(lambda line: line.startswith("#"), dropwhile(lambda line: not line, lines))
+    return " ".join(line.lstrip("# ") for line in comment)

@@ -1,6 +1,8 @@
 """The names in a run's or a sweep's folder, and the care that keeps what is there."""
 
+import errno
 import json
+import logging
 import os
 import re
 import time
@@ -31,6 +33,8 @@ TWIN = "twin"
 """The folder of the no-attack run that a lone attack with no target is judged against."""
 STOP = ".stop"
 """Marks a run that a search's scheduler has given up on."""
+UNSAVED = ".unsaved"
+"""Marks a run that has trained beyond its checkpoint."""
 
 SWEEP = "sweep.json"
 TABLE = "results.csv"
@@ -38,6 +42,17 @@ INPUTS = "inputs"
 
 LOCK = ".lock"
 PARTIAL = ".partial"
+
+logger = logging.getLogger(__name__)
+
+
+class DamagedFile(InputError):
+    """A stored file that is not as it was written."""
+
+
+def is_full(error: BaseException) -> bool:
+    """Whether a write failed for lack of room: on the disk, in a quota, or under a limit on a file's size."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @cache
@@ -66,12 +81,25 @@ def fresh_name(label: str) -> Path:
     return next(path for path in candidates if not path.exists())
 
 
-def open_out(out: str | Path | None, marker: str, resume: bool) -> tuple[Path | None, bool]:
-    """The folder that `--out` names, and whether it holds earlier work to resume."""
-    if out is None and resume:
-        raise InputError("--resume needs --out: the folder of the work to continue")
-    folder = None if out is None else Path(out).expanduser().absolute()
-    return folder, folder is not None and check_usable(folder, marker, resume)
+def open_out(out: str | Path | None, marker: str, resume: bool, described: bool) -> tuple[Path | None, bool]:
+    """The folder that `--out` names, and whether it holds earlier work to resume.
+
+    Work that the command has `described` in full can begin there, even though it asks to resume.
+    """
+    if out is None:
+        if resume:
+            raise InputError("--resume needs --out: the folder of the work to continue")
+        return None, False
+    folder = Path(out).expanduser().absolute()
+    resuming = check_usable(folder, marker, resume)
+    if resume and not resuming:
+        absence = (
+            f"{folder} {'is empty' if folder.exists() else 'does not exist'}, so there is nothing to resume"
+        )
+        if not described:
+            raise InputError(absence)
+        logger.warning("%s. Starting from the beginning.", absence)
+    return folder, resuming
 
 
 def check_usable(folder: Path, marker: str, resume: bool) -> bool:
@@ -100,6 +128,8 @@ def claim(folder: Path, patience: float = 0) -> FileLock:
     except Timeout:
         raise InputError(f"another process is writing to {folder}") from None
     except OSError as error:
+        if is_full(error):
+            raise
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
     return lock
 
@@ -110,11 +140,15 @@ def write_whole(path: Path, data: bytes, *, durable: bool = False) -> None:
     A `durable` file vouches for those beside it: even after a power cut, it exists only if they are complete.
     """
     partial = path.with_name(path.name + PARTIAL)
-    partial.write_bytes(data)
-    if durable:
-        with ThreadPoolExecutor() as pool:  # Side by side, they share one wait for the disk.
-            list(pool.map(_sync, filter(Path.is_file, path.parent.iterdir())))
-    partial.replace(path)
+    try:
+        partial.write_bytes(data)
+        if durable:
+            with ThreadPoolExecutor() as pool:  # Side by side, they share one wait for the disk.
+                list(pool.map(_sync, filter(Path.is_file, path.parent.iterdir())))
+        partial.replace(path)
+    except OSError:
+        partial.unlink(missing_ok=True)
+        raise
 
 
 def _sync(path: Path) -> None:
@@ -134,8 +168,10 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
         number = int(content["format"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except OSError as error:
         raise InputError(f"{path} cannot be read: {error}") from None
+    except (ValueError, KeyError, TypeError):
+        raise DamagedFile(f"{path} is damaged") from None
     if number > FORMAT:
         raise InputError(f"{path} has format {number}, from a later release; this one reads up to {FORMAT}")
     migrate = {RESULT: migrations.result_from_1, CERTIFICATE: migrations.certificate_from_1}.get(path.name)

@@ -7,7 +7,7 @@ from annotated_types import Gt, Le, MinLen
 from pydantic import Field, model_validator
 
 from envs.errors import InputError, unknown
-from envs.options import Count, Index
+from envs.options import Count, Index, Positive
 from testbed.settings import keys
 from testbed.settings.config import RunConfig
 from testbed.settings.validation import Strict, validate
@@ -65,6 +65,8 @@ class Spec(Case):
     seeds: Count | Annotated[list[Index], MinLen(1)] | None = None
     twins: bool = False
     search: Search | None = None
+    trial_seconds: Positive | None = None
+    """A trial that takes longer is stopped, and fails."""
     forced: Keys = Field(default_factory=dict)
     """Run keys from the command line, which win over everything in the file."""
 

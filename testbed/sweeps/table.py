@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from testbed.accounting.judge import against_twin
-from testbed.storage import folders
+from testbed.storage import folders, recovery
 from testbed.sweeps.ranking import final_order
 from testbed.sweeps.spec import Search
 
@@ -37,9 +37,13 @@ def collect(folder: Path) -> pd.DataFrame:
 
 def outcome(folder: Path) -> dict[str, Any]:
     if (folder / folders.RESULT).exists():
-        return {"status": "done", **folders.read_json(folder / folders.RESULT), "error": None}
+        try:
+            return {"status": "done", **recovery.whole_result(folder), "error": None}
+        except folders.DamagedFile as error:
+            return {"status": "failed", "error": f"{error}; --resume does this run again"}
     if (folder / folders.ERROR).exists():
-        return {"status": "failed", "error": (folder / folders.ERROR).read_text("utf-8").partition("\n")[0]}
+        text = (folder / folders.ERROR).read_text("utf-8", errors="replace")
+        return {"status": "failed", "error": text.partition("\n")[0]}
     return {"status": "unfinished", "error": None}
 
 

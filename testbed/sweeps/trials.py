@@ -137,9 +137,11 @@ def _numbered(trials: list[Trial]) -> list[Trial]:
     differing = {
         key for trial in trials for key in first | trial.labels if trial.labels.get(key) != first.get(key)
     }
+    names = keys.short_names(trial.labels[kind] for trial in trials for kind in keys.COMPONENTS)
     numbered = []
     for number, trial in enumerate(trials):
-        words = [_word(key, value) for key, value in trial.labels.items() if key in differing]
+        labels = trial.labels | {kind: names[trial.labels[kind]] for kind in keys.COMPONENTS}
+        words = [_word(key, value) for key, value in labels.items() if key in differing]
         name = folders.slug(f"{number:0{len(str(len(trials) - 1))}}_{','.join(words)}", 100)
         numbered.append(trial._replace(name=name))
     return numbered
@@ -147,7 +149,7 @@ def _numbered(trials: list[Trial]) -> list[Trial]:
 
 def _word(key: str, value: Any) -> str:
     if key in keys.COMPONENTS:
-        return Path(value).name
+        return value
     return f"{key.rpartition('.')[2]}={value:{'.4g' if isinstance(value, float) else ''}}"
 
 

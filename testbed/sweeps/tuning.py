@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 from unittest.mock import patch
@@ -13,9 +12,11 @@ from ray.tune.schedulers import ASHAScheduler, MedianStoppingRule
 
 from testbed import interrupts, progress
 from testbed.storage import folders
+from testbed.storage.recovery import is_settled, record_error
 from testbed.sweeps.ranking import RUNGS
 from testbed.sweeps.spec import Scheduler
-from testbed.sweeps.worker import Shared, Worker, is_settled
+from testbed.sweeps.watcher import Watcher
+from testbed.sweeps.worker import Shared, Worker
 
 RETRIES = 3
 """After the loss of a worker, an attacker's actor or a node."""
@@ -24,31 +25,31 @@ SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Each run writes its own curves.
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # A scheduler hears a score only at a rung.
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
 }
 
 
-def settle(shared: Shared, show_progress: bool) -> None:
+def settle(shared: Shared, limit: float | None, show_progress: bool) -> None:
+    """`limit` is the most seconds that a run may take."""
+
     def unsettled() -> list[int]:
         return [n for n, trial in enumerate(shared.trials) if not is_settled(shared.folder / trial.name)]
 
     scheduler = shared.search and shared.search.scheduler
-    with progress.bar("runs", len(shared.trials), shown=show_progress) as advance, interrupts.deferred():
+    with progress.bar("runs", len(shared.trials), shown=show_progress) as advance:
         waiting = unsettled()
         advance(len(shared.trials) - len(waiting))
         if scheduler:
             racing = [[n] for n in waiting if shared.trials[n].searched and not _given_up(shared, n)]
-            _tune(shared, racing, scheduler, advance)
-        _tune(shared, _batches(shared, unsettled()), None, advance)
+            _tune(shared, racing, scheduler, limit, advance)
+        _tune(shared, _batches(shared, unsettled()), None, limit, advance)
         # A run that kills its process takes its batch down with it, so the others get a trial of their own.
-        _tune(shared, [[n] for n in unsettled()], None, advance)
-        if interrupts.asked.is_set():
-            raise interrupts.saved(shared.folder)
+        _tune(shared, [[n] for n in unsettled()], None, limit, advance)
     for n in unsettled():
-        (folder := shared.folder / shared.trials[n].name).mkdir(exist_ok=True)
-        folders.write_whole(
-            folder / folders.ERROR, f"Its process was lost {RETRIES + 1} times in a row\n".encode()
+        record_error(
+            shared.folder / shared.trials[n].name, f"Its process was lost {RETRIES + 1} times in a row\n"
         )
 
 
@@ -72,23 +73,27 @@ def _tune(
     shared: Shared,
     batches: list[list[int]],
     scheduler: Scheduler | None,
+    limit: float | None,
     advance: Callable[[float], None],
 ) -> None:
-    if not batches or interrupts.asked.is_set():
+    if not batches:
         return
     bundles = [shared.trials[batch[0]].bundles for batch in batches]
     worker = tune.with_parameters(Worker, shared=shared, batches=batches, scheduled=scheduler is not None)
+    watcher = Watcher(
+        [[shared.folder / shared.trials[n].name for n in batch] for batch in batches], limit, advance
+    )
     scratch = shared.folder / ".tune"
     try:
-        with patch.dict(os.environ, SETTINGS):
+        with patch.dict(os.environ, SETTINGS), interrupts.deferred():
             tune.run(
                 tune.with_resources(
                     worker, lambda config: tune.PlacementGroupFactory(bundles[config["batch"]])
                 ),
                 config={"batch": tune.grid_search(list(range(len(batches))))},
-                stop=_Interrupted(),
+                stop=_Halt(watcher),
                 scheduler=scheduler and _scheduler(scheduler),
-                callbacks=[_Watcher(shared, batches, advance)],
+                callbacks=[watcher],
                 reuse_actors=True,
                 max_failures=RETRIES,
                 raise_on_failed_trial=False,
@@ -97,7 +102,11 @@ def _tune(
                 verbose=0,
             )
     finally:
+        watcher.dismiss(saving=False)
         shutil.rmtree(scratch, ignore_errors=True)
+    interrupts.raise_if_asked()
+    if watcher.no_room:
+        raise watcher.no_room
 
 
 def _scheduler(spec: Scheduler) -> Any:
@@ -112,31 +121,16 @@ def _scheduler(spec: Scheduler) -> Any:
     return ASHAScheduler(max_t=RUNGS, reduction_factor=spec.reduction_factor, **common)
 
 
-class _Interrupted(tune.Stopper):
+class _Halt(tune.Stopper):
+    """Ends the sweep after an interrupt or on a full disk. Tune then has each worker save its run."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
 
     def stop_all(self) -> bool:
-        return interrupts.asked.is_set()
-
-
-class _Watcher(tune.Callback):
-    """Moves the progress bar, and marks the runs that the scheduler stopped."""
-
-    def __init__(self, shared: Shared, batches: list[list[int]], advance: Callable[[float], None]) -> None:
-        self._shared, self._batches, self._advance = shared, batches, advance
-        self._shown: dict[int, float] = defaultdict(float)
-
-    def on_trial_result(
-        self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **_: Any
-    ) -> None:
-        batch = trial.config["batch"]
-        self._advance(result["completed"] - self._shown[batch])
-        self._shown[batch] = result["completed"]
-
-    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
-        batch = trial.config["batch"]
-        folder = self._shared.folder / self._shared.trials[self._batches[batch][0]].name
-        if not interrupts.asked.is_set() and not is_settled(folder):
-            (folder / folders.STOP).touch()
-            self._advance(-self._shown[batch])  # It counts once it has been judged.
+        if stopping := self._watcher.must_stop():
+            self._watcher.dismiss(saving=True)
+        return stopping

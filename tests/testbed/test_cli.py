@@ -7,7 +7,7 @@ import pytest
 
 from testbed.commands import listing
 from testbed.registry import REGISTRY
-from tests.support import CASES, ROOT, command
+from tests.support import CASES, COMMAND, ROOT, command
 
 
 def imported_by(*words, cwd):
@@ -77,3 +77,10 @@ def test_a_script_beside_its_own_envs_package_is_told_so(tmp_path):
         [sys.executable, "-c", "import testbed"], cwd=tmp_path, capture_output=True, text=True, check=False
     )
     assert "envs/__init__.py hides the testbed's own `envs` package" in done.stderr
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback():
+    with subprocess.Popen([COMMAND, "list"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+    assert process.returncode == 141

@@ -145,7 +145,10 @@ def test_a_checkpoint_is_only_for_the_same_inputs_and_versions(tmp_path, monkeyp
     (result.folder / "result.json").unlink()
     file.write_text(file.read_text().replace("0.25", "0.3"))
     monkeypatch.setitem(folders.versions(), "numpy", "9.9")
-    with pytest.raises(InputError, match="have changed: numpy, .*task.json"):
+    with pytest.raises(InputError, match="task.json has changed"):
+        testbed.run(out=result.folder, resume=True)
+    file.write_bytes((CASES / "two-arm.json").read_bytes())
+    with pytest.raises(InputError, match="have changed: numpy"):
         testbed.run(out=result.folder, resume=True)
 
 

@@ -1,0 +1,34 @@
+"""Tables as Markdown and LaTeX, in which every cell stays text."""
+
+import re
+
+import pandas as pd
+
+LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[]*"}  # Or the `\\` before a row would take them.
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+    }
+)
+
+
+def markdown(text: pd.DataFrame) -> str:
+    def plain(cell: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", " ".join(cell.split()))
+
+    rows = [list(text.columns), ["---"] * text.shape[1], *text.to_numpy().tolist()]
+    return "".join(f"| {' | '.join(map(plain, row))} |\n" for row in rows)
+
+
+def latex(text: pd.DataFrame) -> str:
+    def plain(cell: str) -> str:
+        return re.sub("-(?=-)", "-{}", " ".join(cell.split()).translate(LATEX))
+
+    return text.style.hide().format(plain).format_index(plain, axis=1).to_latex(hrules=True)
