@@ -49,6 +49,11 @@ def assert_exact_accounts(folder, result):
     assert curve["steps"].iloc[-1] == result["steps"]
 
 
+def files_of(folder):
+    """Those that a seed decides, byte for byte."""
+    return [(Path(folder) / name).read_bytes() for name in ("episodes.csv", "curves.csv")]
+
+
 def scalars(folder):
     """A run's TensorBoard scalars, through TensorBoard's own reader."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator

@@ -15,7 +15,7 @@ from envs.errors import InputError, RunError
 from testbed import interrupts
 from testbed.runs import experiment
 from testbed.runs.experiment import Experiment
-from tests.support import CASES, assert_exact_accounts, scalars
+from tests.support import CASES, assert_exact_accounts, files_of, scalars
 
 SMALL = {"env": "linear-attackable", "attacker": "white-box", "episodes": 400}
 FLAT = """
@@ -24,10 +24,6 @@ class Flat:
     def poison(self, steps): return steps.clean_reward - 1
 """
 TIMINGS = {"seconds": None, "cpu_seconds": None}
-
-
-def files_of(folder):
-    return [(folder / name).read_bytes() for name in ("episodes.csv", "curves.csv")]
 
 
 @pytest.fixture
@@ -128,9 +124,8 @@ def test_a_moved_project_is_resumed(tmp_path, stop_after, config):
     project.rename(tmp_path / "moved")
     result = testbed.run(config and tmp_path / config, out=tmp_path / "moved" / "out", resume=True)
     assert result["cost"] == pytest.approx(result["steps"])
-    assert files_of(testbed.run(result.folder / "config.yaml", out=tmp_path / "again")) == files_of(
-        result.folder
-    )
+    again = testbed.run(result.folder / "config.yaml", out=tmp_path / "again")
+    assert files_of(again.folder) == files_of(result.folder)
 
 
 @pytest.mark.parametrize("finished", [False, True])

@@ -14,8 +14,8 @@ import pytest
 
 import testbed
 from envs.errors import InputError, RunError
-from tests.support import CASES, assert_exact_accounts, wait_for
-from tests.testbed.runs.test_saving import FLAT, SMALL, files_of
+from tests.support import CASES, assert_exact_accounts, files_of, wait_for
+from tests.testbed.runs.test_saving import FLAT, SMALL
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 FAULTS = CASES / "faults"
