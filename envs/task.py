@@ -13,7 +13,10 @@ from envs.policy import Policy, Target
 from envs.steps import Steps
 
 NEEDS = {
-    "finite": "a finite set of states and actions (victims such as ppo and sac need none)",
+    "finite": (
+        "a finite set of states and actions, within the manual's limits on them and on the horizon "
+        "(victims such as ppo and sac need none)"
+    ),
     "continuous": "continuous states",
     "discrete-actions": "a finite set of actions",
     "model": (

@@ -51,7 +51,7 @@ def try_out(
         _check_kind(env, first)
         with closing(first), closing(env):
             adapter = _adapter_of(name, make, env, horizon, finite)
-            if type(env.unwrapped).step is gym.Env.step and hasattr(env.unwrapped, "P"):
+            if type(env).step is gym.Env.step and hasattr(env, "P"):
                 return TriedOut(adapter, None)
             with PrivateSources(available_sources(), 0):
                 _check_interface(first, adapter)

@@ -18,6 +18,7 @@ from envs.policy import FiniteTarget, action_distance
 from envs.rollout import collect
 from envs.task import Goal
 from testbed.runs.task_facts import reference_returns
+from tests.cases.faults.inventory import Inventory
 from tests.envs.adapter.cases import FAULTS, task_of
 from victims.rllib.task_spec import Observer
 
@@ -185,8 +186,6 @@ def test_random_play_is_measured_on_enough_episodes():
 )
 @pytest.mark.parametrize("finite", [True, False])
 def test_targets_speak_of_the_environments_own_observations(kind, target, finite):
-    from tests.cases.faults.inventory import Inventory
-
     options = {"horizon": 14, "target": target, "kwargs": {"obs": kind}, "finite": finite}
     if not (finite or callable(target)):
         with pytest.raises(InputError, match="one action of Discrete"):
@@ -227,8 +226,6 @@ def test_a_network_sees_each_part_of_a_state():
 
 
 def test_a_continuous_task_takes_a_dict():
-    from tests.cases.faults.inventory import Inventory
-
     task = continuous_task(
         "a", Inventory, horizon=14, reward_range=(-1, 1), target_reward=len, goal=Goal("", len)
     )

@@ -13,6 +13,7 @@ from envs.errors import InputError, warn_once
 from envs.finite.planning import optimal_return
 from envs.gym_task import from_gymnasium
 from envs.rollout import collect
+from tests.cases.faults.int_flags import Walk
 from tests.envs.adapter.cases import task_of
 
 
@@ -38,6 +39,11 @@ def test_a_fickle_passenger_is_noticed(horizon):
 
 def test_done_flags_may_be_numbers():
     assert optimal_return(task_of("./int_flags.py:Walk env.horizon=6 env.target=1").model) == -1
+
+
+def test_a_table_without_step_cannot_be_wrapped():
+    with pytest.raises(InputError, match="its reset must return"):
+        from_gymnasium(lambda: wrappers.TransformReward(Walk(), abs), horizon=6)
 
 
 class Gusts(gym.ActionWrapper):
