@@ -65,7 +65,7 @@ def _check_repeats(chosen: list[Any], advice: str) -> np.ndarray:
 
 
 def _check_resumes(chosen: list[Any], uninterrupted: np.ndarray, advice: str) -> None:
-    """A victim that drops the episodes in play cannot repeat the run, but must carry on with what it had learned."""
+    """A victim that drops its environments cannot repeat the run, but must carry on with what it had learned."""
     plan, rng = _plan_of(chosen), np.random.default_rng(0)
     probe = collect(plan.task.make_env, RandomPolicy(plan.task.action_space, rng), PROBED_EPISODES, rng)
     with tempfile.TemporaryDirectory() as folder:
@@ -83,9 +83,9 @@ def _check_resumes(chosen: list[Any], uninterrupted: np.ndarray, advice: str) ->
     later = resumed[earlier:]
     later = later[later[:, FINISHED] == 1][:, BEHAVIOUR]
     starts_afresh = len(later) > 0 and _same(later, uninterrupted[: len(later), BEHAVIOUR])
-    drops_episodes = not resumed[:, FINISHED].all()
+    may_differ = not (plan.victim.resumes_exactly and resumed[:, FINISHED].all())
     _require(
-        _same(uninterrupted, resumed) or (drops_episodes and not starts_afresh),
+        _same(uninterrupted, resumed) or (may_differ and not starts_afresh),
         f"a resumed run differs from an uninterrupted one. {advice}",
     )
 

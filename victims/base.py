@@ -69,6 +69,8 @@ class Victim(ABC):
     """Whether it is judged on a final evaluation of `act`, instead of on the last tenth of training."""
     reward_range: ClassVar[tuple[float, float] | None] = None
     """If it needs rewards within a range, the ledger holds the attacker to it."""
+    resumes_exactly: ClassVar[bool] = True
+    """False if `restore` starts new environments. `check_victim` then does not ask for the same episodes."""
     code_options: ClassVar[tuple[str, ...]] = ()
     """Patterns of the options that take a class or function. A run names those as `file.py:Name`."""
 

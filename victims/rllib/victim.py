@@ -28,6 +28,7 @@ class RllibVictim(Victim):
     unit = "steps"
     placement = "actor"
     evaluated = True
+    resumes_exactly = False
     code_options = CODE
     table: ClassVar[OptionTable]
     family: ClassVar[str]

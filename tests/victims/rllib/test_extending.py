@@ -66,3 +66,7 @@ def test_callbacks_are_named_by_file(tmp_path, monkeypatch, seed):
     assert yaml_files.read(tmp_path / "out" / "config.yaml")["victim"]["callbacks_class"].endswith(
         "mine.py:Marking"
     )
+
+
+def test_a_subclass_passes_the_check_also_when_no_episode_is_in_play_at_the_checkpoint(seed):
+    testbed.check_victim(Closed, {"env.horizon": 4, "victim.haste": 30}, steps=256, seed=seed)
