@@ -62,7 +62,7 @@ class RllibVictim(Victim):
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
-        """None for a subclass with an `__init__` of its own, which may choose other values."""
+        """Empty for a subclass with an `__init__` of its own, which may choose other values."""
         return deepcopy(resolve(cls.table, {}, task.finite)) if cls.__init__ is RllibVictim.__init__ else {}
 
     @classmethod

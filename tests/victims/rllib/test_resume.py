@@ -74,3 +74,13 @@ def test_a_stock_victim_keeps_what_rllibs_checkpoints_lose(name, options, seed):
         assert not same(weights(first), weights(second))
         assert resumed.steps.episode.min() > kept.steps.episode.max()
         assert resumed.steps.clean_reward[0] != kept.steps.clean_reward[0]
+
+
+def test_a_stock_schedule_of_entropy_carries_on(seed):
+    options = {"stock": True, "entropy_coeff": [[0, 1], [1, 0.25]]}
+    with build("ppo", **options, seed=seed) as first, build("ppo", **options, seed=seed) as second:
+        first.train(1)
+        second.restore(first.state())
+        assert (
+            second.algorithm.learner.entropy_coeff_schedulers_per_module[MODULE].get_current_value() == 0.25
+        )
