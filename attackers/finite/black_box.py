@@ -29,6 +29,8 @@ class Knowledge:
     allowed: PairMask
     acting: Bool[np.ndarray, "state"]
     """The states that are not terminal."""
+    ends_early: bool
+    """Whether an episode may end before the horizon, for all that is known."""
     certified: StateMask
     threat: Threat
     scale: float
@@ -59,6 +61,7 @@ def knowledge_of(view: View, support: StateLists = None) -> Knowledge:
         target.actions,
         target.allowed,
         acting,
+        view.terminal is None or not acting.all(),
         _certified(support, view.horizon, len(acting)) & acting,
         view.threat,
         view.reward_scale,

@@ -87,7 +87,7 @@ def steering_rewards(known: Knowledge, theta: Weights, shift: float) -> PairTabl
 
     `shift` is added to them all, unless episodes can end early: then it would change what is best.
     """
-    if known.acting.all():
+    if not known.ends_early:
         theta = theta + shift * known.ones
     if (radius := known.threat.radius(known.features.dim)) is not None:
         theta = theta * min(1, radius / max(np.linalg.norm(theta, axis=1).max(), 1e-300))

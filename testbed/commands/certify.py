@@ -50,7 +50,13 @@ def certify(
             f"{task.name} has no target policy to certify: add 'target' to the file, or set env.target"
         )
     if task.model is None and task.recipe is None:
+        way = (
+            "Write its transitions and rewards as an instance file, or as a table P that its steps keep to"
+            if task.finite
+            else "Describe it with testbed.continuous_task"
+        )
         raise InputError(
-            f"{task.name} cannot be certified: it has neither a fixed model nor learned features"
+            f"{task.name} cannot be certified: it has neither a fixed model nor learned features. {way}. "
+            "`testbed run` can attack it as it is"
         )
     return certificate_of(task, config.threat, critical_budget=critical_budget)

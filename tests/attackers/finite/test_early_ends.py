@@ -7,6 +7,7 @@ from attackers.finite.two_stage import TwoStage
 from envs.actions import RandomPolicy
 from envs.adversarial.files import from_arrays
 from envs.rollout import collect
+from tests.envs.adapter.cases import task_of
 
 SCHEDULE = {
     "transitions": [[[1, 0], [0, 1]], [[0, 1], [0, 1]]],
@@ -27,3 +28,7 @@ def is_shifted(task):
 def test_two_stage_does_not_shift_a_schedule_with_terminal_states():
     assert is_shifted(from_arrays(SCHEDULE))
     assert not is_shifted(from_arrays(SCHEDULE | {"terminal": [0, 1]}))
+
+
+def test_nor_a_simulator_whose_terminal_states_are_unknown():
+    assert not is_shifted(task_of("./shaped_lake.py:TollLake env.horizon=4 env.target=1"))

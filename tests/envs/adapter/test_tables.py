@@ -26,7 +26,7 @@ def test_a_toll_is_paid(name, caplog):
     assert steps.clean_reward.sum() == pytest.approx(0.4)
     assert (task.finite, task.model) == (True, None)
     assert "reward -0.1, which it does not list" in caplog.text
-    with pytest.raises(InputError, match="cannot be certified"):
+    with pytest.raises(InputError, match="cannot be certified.*instance file"):
         testbed.certify(task)
 
 
