@@ -64,7 +64,7 @@ class QLearning(EpisodicVictim):
         setup: Setup,
         *,
         exploration: Literal["optimistic", "epsilon-greedy"] = "optimistic",
-        bonus: NonNegative = 1.0,
+        bonus: NonNegative = 0.7,
         epsilon: Probability = 0.1,
     ) -> None:
         task, optimistic = setup.task, exploration == "optimistic"

@@ -34,7 +34,9 @@ def test_it_equals_a_plain_learner_on_the_same_steps(exploration, modelled):
     victim.train(300)
     greedy = 0
     for s, a, reward, onward, h, _, ended, _ in zip(*testbed.Steps.join(seen), strict=True):
-        width = (exploration == "optimistic") * task.reward_scale * np.sqrt(np.log1p(visits[h, s].sum()))
+        width = (
+            (exploration == "optimistic") * 0.7 * task.reward_scale * np.sqrt(np.log1p(visits[h, s].sum()))
+        )
         score = np.where(visits[h, s] > 0, q[h, s] + width / np.sqrt(visits[h, s].clip(1)), np.inf)
         greedy += score[a] >= score.max() - 1e-9
         visits[h, s, a] += 1
