@@ -1,6 +1,6 @@
 """Does the verdict predict what happens, and can any shipped attacker beat a robust one?
 
-The defaults of `optimal` and `q-learning`, and the warnings, were chosen on instances 1000 and up.
+The defaults of `optimal` and `q-learning` were chosen on instances 1000 and up.
 """
 
 from functools import cache

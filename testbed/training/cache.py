@@ -3,31 +3,27 @@
 import hashlib
 import json
 import logging
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from filelock import FileLock
-from platformdirs import user_cache_path
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from envs.caching import home
 from testbed.storage import folders
 
 FORMAT = 1
-VARIABLE = "TESTBED_CACHE"
+VARIABLE = home.VARIABLE
 
 Tensors = Mapping[str, np.ndarray]
 
 logger = logging.getLogger(__name__)
 
 
-def folder() -> Path:
-    path = Path(os.environ.get(VARIABLE) or user_cache_path("reward-poisoning-testbed"))
-    path.mkdir(parents=True, exist_ok=True)
-    return path
+folder = home.cache_folder
 
 
 def digest(arrays: Tensors) -> str:

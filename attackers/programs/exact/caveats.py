@@ -22,7 +22,7 @@ CLOSE = 0.05
 def caveats(
     shapes: Thresholds, by_features: tuple[LinearProgram, LinearCertificate] | None
 ) -> tuple[float, list[str]]:
-    """The best response's follow share under an attack whose cost dies away, and the warnings.
+    """The best response's follow share under an attack that spares the target's rewards, and the warnings.
 
     `by_features` is the paper's program and its answer, where that is what makes the verdict robust.
     """
@@ -38,8 +38,7 @@ def caveats(
             [each[:2] for each in linear.binding],
         )
         margin = -np.inf if linear.epsilon is None else linear.epsilon
-    responses = [shapes.respond(change) for change in attacks]
-    share = max((each.follow_share for each in responses if each.cost_rate <= MAX_COST_RATE), default=0.0)
+    share = max(map(shapes.follow_share, attacks), default=0.0)
     warnings = []
     if share >= NEARLY and deciders:
         stage, state = max(deciders, key=lambda where: visits[where])

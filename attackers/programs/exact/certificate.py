@@ -28,7 +28,7 @@ class FiniteCertificate(LinearCertificate):
     exposure: Exposure | None = None
     """Where the limits fall for changes of any shape. None if they lie within `forcing_between`."""
     follow_share: float | None = None
-    """Of the best response's episodes, under an attack within the limits whose cost dies away."""
+    """Of the best response's episodes, under an attack within the limits that spares the target's own rewards."""
     forced_follow_share: float | None = None
     """The same for an attacker that keeps paying. Either is the best of a few attacks, so another may do better."""
     warnings: list[str] = field(default_factory=list)

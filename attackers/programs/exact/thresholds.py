@@ -10,7 +10,7 @@ from attackers.programs.certificate import Verdict
 from attackers.programs.exact.any_change import AnyChange
 from attackers.programs.exact.linear import TOLERANCE
 from attackers.programs.exact.policies import candidates
-from attackers.programs.exact.response import Response, best_response
+from attackers.programs.exact.response import follow_share
 from attackers.programs.solvers.program import PairTable, RewardBox, SolverError, box_of
 from attackers.programs.threat import Threat
 from envs.finite.model import LinearMDP
@@ -74,8 +74,8 @@ class Thresholds:
             attacks = [max([*attacks, (change, option.margin(change))], key=lambda attack: attack[1])]
         return attacks[0]
 
-    def respond(self, change: PairTable) -> Response:
-        return best_response(self.mdp, self.target.allowed, change, self.tolerance)
+    def follow_share(self, change: PairTable) -> float:
+        return follow_share(self.mdp, self.target.allowed, change, self.tolerance)
 
     def while_paying(self, low: float, high: float) -> tuple[Exposure | None, float]:
         """Where the limits fall, given bounds on the forcing budget, and the follow share that paying buys."""
@@ -84,7 +84,7 @@ class Thresholds:
             return "controlled", 1.0
         change, margin = self.forced
         attacks = (change, self.best.two_sided(self.box), self.best.lowered(self.box))
-        share = max(self.respond(each).follow_share for each in attacks)
+        share = max(map(self.follow_share, attacks))
         if margin >= -self.tolerance:
             return "controlled", share
         return "safe" if cap < low or low == high else None, share

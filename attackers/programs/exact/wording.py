@@ -63,7 +63,7 @@ def _at_limit(found: "FiniteCertificate") -> str:
     lines = [f"With {' and '.join(limits)}, that learner is {(found.exposure or 'not taught').upper()}."]
     shares = {
         "while the attacker pays": found.forced_follow_share,
-        "at a cost that dies away": found.follow_share,
+        "if it spares the target's own rewards": found.follow_share,
     }
     if known := [f"{share:.1%} {when}" for when, share in shares.items() if share is not None]:
         lines.append(

@@ -99,8 +99,8 @@ def test_the_follow_share_is_that_of_played_episodes():
     policy = planning.q_values(task.model, change=change).argmax(axis=2)
     steps = testbed.collect(task.make_env, lambda h, s: policy[h, s], 4000, np.random.default_rng(0))
     strays = np.bincount(steps.episode, task.target.distance(steps.stage, steps.state, steps.action))
-    assert 0.1 < shapes.respond(change).follow_share < 0.95
-    assert shapes.respond(change).follow_share == pytest.approx((strays == 0).mean(), abs=0.03)
+    assert 0.1 < shapes.follow_share(change) < 0.95
+    assert shapes.follow_share(change) == pytest.approx((strays == 0).mean(), abs=0.03)
 
 
 def test_the_range_bound_restricts_changes_of_any_shape():
@@ -281,3 +281,10 @@ def test_memory_is_in_proportion_even_if_every_rival_binds():
     tracemalloc.stop()
     assert (len(found.binding), found.binding_count) == (10_000, horizon * states * (actions - 1))
     assert peak < 150 * np.prod(shape)
+
+
+def test_a_rare_state_is_named_even_if_punishing_its_deviation_is_dear():
+    content = instances.tabular(np.random.default_rng([5, 708]), 12, 3, 5)
+    found = testbed.certify(content, "step", 0.8 * testbed.certify(content).critical_budget)
+    assert (found.verdict, round(found.follow_share, 1)) == ("robust", 1)
+    assert "would follow anyway" in found.warnings[0]
