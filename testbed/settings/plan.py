@@ -60,8 +60,11 @@ class Plan:
 
 
 def make_plan(settings: Mapping[str, Any]) -> Plan:
-    config = validate(RunConfig, overlay(DEFAULT_NAMES, merge(settings)))
+    given = merge(settings)
+    config = validate(RunConfig, overlay(DEFAULT_NAMES, given))
     task, env_options = make_task(config.env)
+    if task.finite and task.model is None and "victim" not in given:  # LSVI-UCB is simulated on a model.
+        config = config.model_copy(update={"victim": Component(name="q-learning")})
     victim = component("victim", config.victim.name, task)
     attacker = component("attacker", config.attacker.name, task)
     if getattr(attacker, "white_box", False) and not config.certify:

@@ -59,3 +59,9 @@ def test_it_learns(exploration, env, seed, tmp_path):
 @pytest.mark.parametrize("env", [without_a_model, "regime-switch", "linear-attackable"])
 def test_it_repeats_and_resumes_with_or_without_a_model(exploration, env):
     testbed.check_victim({"name": "q-learning", "exploration": exploration}, env=env)
+
+
+def test_it_is_the_default_victim_of_a_finite_task_without_a_model(tmp_path):
+    assert (
+        testbed.run(env=without_a_model, episodes=5, out=tmp_path).settings["victim"]["name"] == "q-learning"
+    )
