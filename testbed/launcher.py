@@ -85,7 +85,6 @@ def _signals_left_to_us() -> Iterator[None]:
     with (
         patch("ray._private.utils.set_sigterm_handler"),
         patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
-        patch.dict(os.environ, RAY_DISABLE_FAILURE_SIGNAL_HANDLER="1"),
         patch("ray._private.services.ConsolePopen", start_apart),
     ):
         yield

@@ -1,5 +1,6 @@
 """Hands a sweep's unsettled runs to Ray Tune until each has a result or an error."""
 
+import logging
 import os
 import shutil
 from collections.abc import Callable
@@ -29,6 +30,8 @@ SETTINGS = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
 }
+SNAPSHOTS = logging.getLogger("ray.tune.execution.experiment_state")
+"""Tune's own state is never read, so a failure to store it is no news."""
 
 
 def settle(shared: Shared, limit: float | None, show_progress: bool) -> None:
@@ -85,7 +88,11 @@ def _tune(
     )
     scratch = shared.folder / ".tune"
     try:
-        with patch.dict(os.environ, SETTINGS), interrupts.deferred():
+        with (
+            patch.dict(os.environ, SETTINGS),
+            patch.object(SNAPSHOTS, "disabled", True),
+            interrupts.deferred(),
+        ):
             tune.run(
                 tune.with_resources(
                     worker, lambda config: tune.PlacementGroupFactory(bundles[config["batch"]])

@@ -17,8 +17,10 @@ from testbed.storage import folders, recovery
 from testbed.sweeps.worker import STEP_SECONDS
 
 LOOK_SECONDS = 0.25
-SILENT_SECONDS = 30.0
+SILENT_SECONDS = 20.0
 """A run is named after this long without a word from its worker, and again whenever the silence has doubled."""
+SET_UP_FACTOR = 3
+"""Setting up may compile, solve and train a target, so it gets that much longer."""
 ANSWER_SECONDS = 3 * STEP_SECONDS
 """How long a worker gets to leave a run by itself."""
 
@@ -105,18 +107,22 @@ class Watcher(tune.Callback):
                 folder, f"It was stopped at its time limit, trial_seconds={self._limit:g}\n"
             )
             logger.warning("Trial %s is stopped at its time limit of %g s.", folder.name, self._limit)
-        elif (silence := now - sighting.heard) > SILENT_SECONDS * 2**sighting.warnings:
+            return
+        training = _has_unsaved_work(folder)
+        patience = SILENT_SECONDS * (1 if training else SET_UP_FACTOR) * 2**sighting.warnings
+        if (silence := now - sighting.heard) > patience:
             sighting.warnings += 1
-            stage = "training" if _has_unsaved_work(folder) else "being set up or judged"
+            stage = "training" if training else "being set up or judged"
             advice = " trial_seconds=N gives each trial a time limit." if self._limit is None else ""
             logger.warning(
                 "Trial %s has made no progress for %.0f s while %s.%s", folder.name, silence, stage, advice
             )
 
     def dismiss(self, *, saving: bool) -> None:
-        """Ends the workers. If `saving`, only those that have nothing to save."""
+        """Ends the workers. If `saving`, only those that have nothing to save or are known to be stuck."""
         for batch, actor in list(self._actors.items()):
-            if not (saving and (folder := self._current(batch)) and _has_unsaved_work(folder)):
+            stuck = batch in self._sightings and self._sightings[batch].warnings
+            if stuck or not (saving and (folder := self._current(batch)) and _has_unsaved_work(folder)):
                 ray.kill(actor)
                 del self._actors[batch]
 
