@@ -71,7 +71,8 @@ def load(folder: Path, provenance: Provenance) -> Checkpoint | None:
     path = folder / folders.CHECKPOINT
     if not path.exists():
         return None
-    line, _, content = path.read_bytes().partition(b"\n")
+    with path.open("rb") as file:
+        line, content = file.readline(), file.read()
     stamp, damaged = stamp_of(folder), folders.CHECKPOINT
     if stamp is None and line.startswith(b'{"reward-poisoning-testbed"'):
         raise InputError(f"{path} is from an earlier release. Finish the run with that, or delete this file")

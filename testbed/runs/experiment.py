@@ -3,8 +3,8 @@
 import math
 import pickle
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +70,9 @@ class Experiment(ExitStack):
             from testbed.runs.actor import RemoteLedger
 
             world = World.here(value for _, value in keys.flatten(plan.settings))
-            self._ledger = RemoteLedger(saved.ledger if saved else parts.ledger.dumps(), world)
+            with self._saving("attacker"):
+                ledger = saved.ledger if saved else parts.ledger.dumps()
+            self._ledger = RemoteLedger(ledger, world)
             self.callback(self._ledger.close)
         else:
             self._ledger = cloudpickle.loads(saved.ledger) if saved else parts.ledger
@@ -140,18 +142,21 @@ class Experiment(ExitStack):
         """Finds at the start what would otherwise cost the run its result at the end."""
         certified = self.certificate.for_result() if self.certificate else {}
         figures.check_names(self._statement, self.victim.metrics(), certified)
-        for kind, pickled in (
-            ("victim", lambda: cloudpickle.dumps(self.victim.state())),
-            ("attacker", self._ledger.dumps),
-        ):
-            try:
-                pickled()
-            except (TypeError, pickle.PicklingError) as error:
-                raise InputError(
-                    f"{kind} {getattr(self.plan.config, kind).name} cannot be saved: {error}. "
-                    "Leave that out of its state, with __getstate__ or a victim's state()"
-                ) from None
+        with self._saving("victim"):
+            cloudpickle.dumps(self.victim.state())
+        with self._saving("attacker"):
+            self._ledger.dumps()
         self._vetted = True
+
+    @contextmanager
+    def _saving(self, kind: str) -> Iterator[None]:
+        try:
+            yield
+        except (TypeError, pickle.PicklingError) as error:
+            raise InputError(
+                f"{kind} {getattr(self.plan.config, kind).name} cannot be saved: {error}. "
+                "Leave that out of its state, with __getstate__ or a victim's state()"
+            ) from None
 
     def _add_point(self) -> dict[str, float]:
         statement, metrics = self._statement, self.victim.metrics()
