@@ -34,7 +34,7 @@ def make_task(env: Component) -> tuple[Task, dict[str, Any]]:
 
 def _registration(name: str) -> object:
     """Tells a Gymnasium id from what it was before it was registered again."""
-    return (spec := gym.registry.get(name)) and (repr(spec), spec.entry_point)
+    return (spec := gym.registry.get(name)) and (repr(spec), id(spec.entry_point))
 
 
 @lru_cache(maxsize=2)
