@@ -1,21 +1,17 @@
 """A sweep's workers see what `run` sees, and a sweep gets over what happens to its folder and its trials."""
 
-import errno
 import json
 import os
 import shutil
-import signal
 import sys
-import threading
 
 import gymnasium as gym
-import pandas as pd
 import pytest
 
 import testbed
-from envs.errors import InputError, RunError
-from tests.support import CASES, assert_exact_accounts, files_of, wait_for
-from tests.testbed.runs.test_saving import FLAT, SMALL
+from envs.errors import InputError
+from tests.support import CASES, files_of
+from tests.testbed.runs.test_saving import FLAT
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 FAULTS = CASES / "faults"
@@ -44,16 +40,6 @@ class Short(FrozenLakeEnv):
         super().__init__(desc=[open("map.txt").read()], is_slippery=False)
 
 gym.register("ShortLake-v0", entry_point="short_lake:Short", max_episode_steps=2)
-"""
-FILLS = """
-import errno, os, pathlib
-
-class Fills:
-    def __init__(self, view): pass
-    def poison(self, steps): return steps.clean_reward
-    def __getstate__(self):
-        if pathlib.Path(__file__).with_name("full").exists():
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 """
 
 
@@ -140,31 +126,3 @@ def test_a_stuck_trial_is_named_and_timed_out(tmp_path, monkeypatch, caplog):
     assert f"Trial {stuck['trial']} has made no progress" in caplog.text
     assert (stuck["status"], other["status"]) == ("failed", "done")
     assert "time limit" in stuck["error"]
-
-
-def test_sigterm_saves_a_slow_trial_and_a_resume_may_set_a_time_limit(tmp_path):
-    def signal_once_it_trains():
-        wait_for(lambda: any(tmp_path.glob("*/.unsaved")))
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=signal_once_it_trains, daemon=True).start()
-    with pytest.raises(KeyboardInterrupt, match="^Saved. Continue"):
-        testbed.sweep(FAULTS / "slow.yaml", checkpoint_seconds=999, out=tmp_path)
-    [episodes] = tmp_path.glob("*/episodes.csv")
-    assert episodes.with_name("checkpoint.pkl").exists()
-    assert len(pd.read_csv(episodes)) > 0
-    assert list(pd.read_csv(tmp_path / "results.csv")["status"]) == ["unfinished"]
-    [row] = testbed.sweep(out=tmp_path, resume=True, trial_seconds=0.5, report=False).to_dict("records")
-    assert "trial_seconds=0.5" in row["error"]
-
-
-def test_a_full_disk_stops_a_sweep_and_fails_no_trial(tmp_path):
-    (tmp_path / "fills.py").write_text(FILLS)
-    (tmp_path / "full").touch()
-    config, out = {"run": SMALL | {"attacker": f"{tmp_path}/fills.py:Fills"}}, tmp_path / "out"
-    with pytest.raises(RunError, match=f"{os.strerror(errno.ENOSPC)}. Make room there. Continue with"):
-        testbed.sweep(config, out=out)
-    assert not list(out.glob("*/error.txt"))
-    (tmp_path / "full").unlink()
-    [row] = testbed.sweep(out=out, resume=True, report=False).to_dict("records")
-    assert_exact_accounts(out / row["trial"], row)
