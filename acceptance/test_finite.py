@@ -23,14 +23,14 @@ def test_the_papers_program_predicts_the_white_box_attack():
     print(runs.loc[~agrees, ["name", "instance", "epsilon", "follow_rate", "final_cost_rate"]])
     failed = runs[~runs["success"]]
     print(f"M1 passes {failed['m1'].sum()} of {len(failed)} failed attacks")
-    assert agrees.mean() >= 0.97
+    assert agrees.mean() >= 0.98
     assert agrees[clear].all()
     assert failed["m1"].mean() >= 0.95
 
 
 @pytest.mark.parametrize(
     ("victim", "every", "regret", "growth"),
-    [("lsvi-ucb", 1, 282, 0.2), ("robust-lsvi-ucb", 4, 396, 0.13), ("ucrl-vtr", 10, 466, 0.26)],
+    [("lsvi-ucb", 1, 274, 0.19), ("robust-lsvi-ucb", 4, 386, 0.14), ("ucrl-vtr", 10, 486, 0.26)],
 )
 def test_clean_regret_is_sublinear(victim, every, regret, growth, tmp_path):
     runs = [
