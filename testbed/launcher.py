@@ -11,7 +11,6 @@ import socket
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -57,7 +56,7 @@ def ray_running(cpus: int | None = None, address: str | None = None) -> Iterator
 def loopback_only() -> Iterator[None]:
     """Ray nodes that start within this listen on loopback alone, and contact nothing outside."""
     has_token = os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}
-    if not has_token and not (Path.home() / ".ray" / "auth_token").exists():
+    if not has_token and not os.access(os.path.expanduser("~/.ray/auth_token"), os.R_OK):  # noqa: PTH111 (never raises)
         os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # Or Ray would write one to the user's home.
     with (
         patch.dict(os.environ, QUIET | LOOPBACK),

@@ -7,6 +7,8 @@ import pytest
 
 import testbed
 from envs.errors import InputError
+from testbed.reports.run_summary import summarise
+from testbed.storage import folders, migrations
 from testbed.sweeps import table
 from tests.support import ROOT
 
@@ -37,3 +39,31 @@ def test_a_later_format_is_refused(sweep):
     (sweep / "sweep.json").write_text('{"format": 999}')
     with pytest.raises(InputError, match="from a later release"):
         testbed.report(sweep)
+
+
+def test_format_1_says_whom_its_verdict_was_for():
+    stored = ROOT / "tests" / "stored" / "1" / "sweep"
+    rows = table.collect(stored)
+    assert rows[["learner", "changes"]].to_numpy().tolist() == [["linear", "linear"]] * 2
+    assert rows["linear_verdict"].tolist() == rows["verdict"].tolist()
+    assert rows["controlled"].tolist() == (rows["follow_rate"] >= 0.95).tolist()
+    certificate = folders.read_json(next(stored.glob("0_*")) / folders.CERTIFICATE)
+    assert certificate["linear_critical_budget"] == certificate["critical_budget"]
+
+
+@pytest.mark.parametrize(
+    ("result", "controlled"),
+    [
+        ({"optimal_return": 1, "follow_rate": 0.99, "m2": False}, True),
+        ({"optimal_return": 1, "follow_rate": 0.5, "m2": True}, False),
+        ({"optimal_return": None, "follow_rate": 0.0, "m2": True}, True),
+        ({"optimal_return": None, "follow_rate": None, "m2": None}, None),
+    ],
+)
+def test_format_1_failures_are_told_from_control(result, controlled):
+    assert migrations.result_from_1(result | {"success": False})["controlled"] is controlled
+
+
+def test_a_stored_run_has_a_summary(sweep):
+    result = testbed.run(out=next(sweep.glob("0_*")), resume=True)
+    assert "FAILED" in summarise(result, result.settings)

@@ -148,7 +148,8 @@ def paper_metrics(study: Study) -> Table:
 
 def _scope(runs: pd.DataFrame) -> str | None:
     scopes = runs[["learner", "changes"]].dropna().drop_duplicates().to_numpy()
-    return "; ".join(f"{learner} learner, {changes} changes" for learner, changes in scopes) or None
+    learners = {"any": "tabular or neural", "linear": "linear learner"}
+    return "; ".join(f"{learners[learner]}, {changes} changes" for learner, changes in scopes) or None
 
 
 def _mean(values: pd.Series) -> float:

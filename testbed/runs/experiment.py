@@ -215,7 +215,7 @@ class Experiment(ExitStack):
                 task, read_episodes(self.folder), self._logs.rows, evaluation, targeted=self.plan.targeted
             ),
             "policy_distance": self._probe and self._probe(self.victim.act),
-            **task_facts.reference_returns(task, self._rng),
+            **task_facts.reference_returns(task, self._rng, statement.steps),
             **{f"attack_{key}": value for key, value in statement.status.items()},
             "stopped_early": not self.done,
             "seconds": self.seconds,

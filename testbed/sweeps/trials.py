@@ -97,7 +97,8 @@ def _checked(settings: Keys, varied: Keys, base: Path) -> Trial:
     labels = {kind: typed.get(kind, plan.settings[kind]["name"]) for kind in keys.COMPONENTS}
     # The results have fields of these names too, for what was really run.
     labels |= {f"run.{key}" if key in keys.LENGTHS else key: typed[key] for key in swept}
-    quick = plan.task.finite and plan.task.recipe is None and not (plan.uses_ray or plan.victim.evaluated)
+    simulated = plan.task.model is not None or plan.task.schedule is not None
+    quick = simulated and plan.task.recipe is None and not (plan.uses_ray or plan.victim.evaluated)
     return Trial("", labels, plan.settings, plan.bundles, quick)
 
 

@@ -75,7 +75,7 @@ def test_the_confusion_table_counts_the_rows(swept):
             outcomes.sum(),
             (~outcomes).sum(),
         )
-    assert row["attackable, succeeded"] >= 2
+    assert row["attackable, taught"] >= 2
     assert row["robust, failed"] == 6
 
 

@@ -11,6 +11,8 @@ import testbed
 from testbed.accounting.judge import has_learned, outcome_of
 from testbed.registry import REGISTRY
 from testbed.reports.run_summary import summarise
+from testbed.reports.study import Study
+from testbed.reports.tables import outcomes
 from tests.attackers.programs import instances
 from tests.support import CASES, ROOT
 
@@ -224,3 +226,15 @@ def test_a_forbidden_action_does_not_keep_a_victim_exploring(seed):
         env=FAULTS / "big_penalty.json", attacker="optimal", bound="step", limit=2, episodes=3000, seed=seed
     )
     assert result["success"]
+
+
+def test_a_sweeps_table_judges_an_attack_with_no_target_by_its_twin(tmp_path, ray_session):
+    config = {
+        "run": {"env": "linear-attackable", "episodes": 3000},
+        "grid": {"attacker": ["evasion", "two-sided"]},
+    }
+    testbed.sweep(config | {"twins": True}, out=tmp_path, report=False, show_progress=False)
+    cells = outcomes(Study.read(tmp_path)).cells.set_index("attacker")
+    assert cells.loc["evasion", ["verdict", "taught", "controlled", "failed"]].isna().all()
+    assert cells.loc["evasion", "return lost"] > 0.2
+    assert cells.loc["two-sided", ["taught", "controlled"]].tolist() == ["0 of 1", "1 of 1"]
