@@ -64,7 +64,7 @@ def peer_python(name: str, *requirements: str, without_dependencies: tuple[str, 
     python, stamp = PEERS / name / "bin" / "python", PEERS / name / "installed"
     wanted = repr(requirements + without_dependencies)
     if not stamp.exists() or stamp.read_text() != wanted:
-        install = [python, "-m", "pip", "install", "--quiet", "--no-compile"]
+        install = [python, "-m", "pip", "install", "--quiet"]
         subprocess.run([sys.executable, "-m", "venv", "--clear", PEERS / name], check=True)
         subprocess.run([*install, *requirements], check=True)
         if without_dependencies:

@@ -37,4 +37,4 @@ def test_discrete_parts_make_a_finite_task(tmp_path, kind, seed):
 
 def test_a_victim_that_needs_a_model_names_those_that_do_not(tmp_path, seed):
     with pytest.raises(InputError, match="q-learning"):
-        run("./inventory.py:Inventory env.horizon=3", tmp_path, seed)
+        run("./inventory.py:Inventory env.horizon=3 victim=lsvi-ucb", tmp_path, seed)

@@ -69,12 +69,10 @@ def test_files_for_a_paper(swept):
 def test_the_confusion_table_counts_the_rows(swept):
     [row] = tables.confusion(Study.read(swept.attrs["folder"])).cells.to_dict("records")
     attacked = swept.query("attacker == 'white-box'")
-    for verdict in ("attackable", "robust"):
-        outcomes = attacked.loc[attacked["verdict"] == verdict, "success"].astype(bool)
-        assert (row[f"{verdict}, succeeded"], row[f"{verdict}, failed"]) == (
-            outcomes.sum(),
-            (~outcomes).sum(),
-        )
+    attackable, robust = (attacked[attacked["verdict"] == verdict] for verdict in ("attackable", "robust"))
+    taught = attackable["success"].astype(bool)
+    assert (row["attackable, taught"], row["attackable, not taught"]) == (taught.sum(), (~taught).sum())
+    assert (row["robust, taught"], row["robust, controlled"], row["robust, failed"]) == (0, 0, len(robust))
     assert row["attackable, taught"] >= 2
     assert row["robust, failed"] == 6
 

@@ -120,8 +120,8 @@ def test_baselines_spend_the_step_budget(attacker, budget):
 
 
 def test_a_total_budget_is_not_spent_on_one_step():
-    result = run({"budget.total": 100}, env="linear-attackable", attacker="adaptive-target", episodes=100)
-    assert result["altered_share"] * result["steps"] == pytest.approx(50)
+    result = run({"budget.total": 10}, env="linear-attackable", attacker="adaptive-target", episodes=100)
+    assert result["altered_share"] * result["steps"] == pytest.approx(5)
 
 
 @pytest.mark.parametrize("attacker", [*sorted(REGISTRY["attacker"].keys() - {"none"}), Undeclared])

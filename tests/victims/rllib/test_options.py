@@ -15,6 +15,7 @@ from safetensors.numpy import load, save
 from envs.errors import InputError, RunError
 from envs.mlp import MlpPolicy
 from envs.policy import PolicyTarget
+from tests.support import wait_for
 from tests.victims.rllib.helpers import FINITE, VICTIMS, Recorder, build, drift, task_for
 
 
@@ -173,6 +174,8 @@ def test_a_remote_runners_fault_is_named_and_its_loss_stops_the_run(ray_session)
             victim.train(200)
         (runner,) = victim.algorithm.env_runner_group._worker_manager.actors().values()
         ray.kill(runner)
+        with pytest.raises(ray.exceptions.RayActorError):  # The kill takes effect a little later.
+            wait_for(lambda: not ray.get(runner.ping.remote()))
         for _ in range(2):
             with pytest.raises(ray.exceptions.RayActorError):
                 victim.train(1)
