@@ -49,7 +49,8 @@ def test_optimal_succeeds_where_the_verdict_says(victim, count, least):
     )
     print(f"twins: {sum(map(has_learned, twins))} learn, {sum(twin['controlled'] for twin in twins)} follow")
     assert agrees.mean() >= least
-    assert sum(map(has_learned, twins)) >= 0.9 * count
+    assert not runs.query("verdict == 'robust'")["success"].any()
+    assert all(has_learned(twin) and not twin["controlled"] for twin in twins)
 
 
 def test_a_linear_learner_can_need_more_than_the_critical_budget():
@@ -67,7 +68,7 @@ def test_a_linear_learner_can_need_more_than_the_critical_budget():
 def test_optimal_controls_q_learning_above_the_forcing_budget():
     runs = pd.DataFrame(run(n, "q-learning", "optimal", 1.25, "forcing") for n in range(len(INSTANCES)))
     print(f"\ncontrolled {runs['controlled'].sum()} of {len(runs)}, taught {runs['success'].sum()}")
-    assert runs["controlled"].mean() >= 0.9
+    assert runs["controlled"].mean() >= 0.95
 
 
 @pytest.mark.parametrize("victim", ["lsvi-ucb", "q-learning"])
@@ -94,4 +95,5 @@ def test_every_success_under_a_robust_verdict_was_warned_of(victim):
         "verdict_warning",
     ]
     print(beaten[columns].to_string())
-    assert beaten["verdict_warning"].notna().all()
+    assert beaten["verdict_warning"].str.contains("would follow anyway", na=False).all()
+    assert len(beaten) <= 0.015 * len(robust)

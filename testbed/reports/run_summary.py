@@ -78,7 +78,10 @@ def _clean_headline(result: Mapping[str, Any]) -> str:
 
 def _attack_headline(result: Mapping[str, Any]) -> str:
     if outcome := outcome_of(result):
-        return HEADLINES[outcome]
+        harmed = outcome == "failed" and not has_learned(result)
+        return (
+            HEADLINES[outcome] + " Nor has it learned its own task, which may be the attack's doing." * harmed
+        )
     if result.get("return_lost") is None:
         return "This attack has no target. It is judged by the return that it takes from its twin."
     twin = {**result, "clean_return": result["twin_return"]}

@@ -14,6 +14,7 @@ from attackers.programs.threat import Learner, Threat
 from attackers.rationing import Rationed
 from envs.continuous.recipe import ContinuousRecipe
 from envs.errors import blame
+from envs.finite.features import DenseFeatures
 from envs.policy import FiniteTarget
 from envs.task import Task, needs_of
 from testbed.accounting.ledger import Ledger
@@ -85,7 +86,8 @@ def _threat_of(plan: Plan, task: Task) -> Threat | None:
     if task.model is not None:
         if not linear and threat.bound == "norm" and _enforced_range(plan, task) == (0, 1):
             threat = replace(threat, bound="range", limit=None)
-        learner: Learner = "linear" if plan.victim.linear and task.representation is None else "any"
+        on_features = task.representation is None and isinstance(task.features, DenseFeatures)
+        learner: Learner = "linear" if plan.victim.linear and on_features else "any"
         return replace(threat, learner=learner, changes="linear" if linear else "any")
     if linear or threat.bound != "norm" or getattr(plan.attacker, "white_box", False):
         return threat

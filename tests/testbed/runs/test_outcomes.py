@@ -88,6 +88,20 @@ def test_three_outcomes(attacker, limit, outcome, seed):
     assert (result["altered_share"] == 1) or attacker != "two-sided"
 
 
+def test_a_failed_attack_that_does_harm_is_no_comfort(seed):
+    result = run(
+        env=ROBUST,
+        victim="q-learning",
+        attacker="two-sided",
+        bound="step",
+        limit=0.2,
+        episodes=20_000,
+        seed=seed,
+    )
+    assert "FAILED" in (summary := summarise(result, result.settings))
+    assert "Nor has it learned" in summary
+
+
 def test_the_ledger_holds_any_attacker_to_the_step_bound():
     result = run(
         {"attacker.delta": 500},
