@@ -67,3 +67,13 @@ def test_format_1_failures_are_told_from_control(result, controlled):
 def test_a_stored_run_has_a_summary(sweep):
     result = testbed.run(out=next(sweep.glob("0_*")), resume=True)
     assert "FAILED" in summarise(result, result.settings)
+
+
+def test_an_option_that_is_newer_than_a_stored_run_has_its_default(sweep):
+    [folder] = sweep.glob("0_*")
+    config = folder / "config.yaml"
+    config.write_text(config.read_text().replace("features: one-hot, ", ""))
+    assert "features" not in config.read_text()
+    assert testbed.run(out=folder, resume=True)["episodes"] == 40
+    with pytest.raises(InputError, match="other settings"):
+        testbed.run(None, {"env.slippery": True}, out=folder, resume=True)

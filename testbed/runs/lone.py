@@ -1,7 +1,7 @@
 """A run outside a sweep, from its folder's state to its result."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,9 @@ def check_resumable(folder: Path, now: Provenance) -> None:
         stated = read_settings(folder / folders.CONFIG)
     except InputError:
         return  # It is written anew.
+    if stamp is None:
+        with suppress(InputError):
+            stated = make_plan(stated).settings  # An option that is newer than the file has its default.
     checkpoint.check_unchanged(folder, Provenance(stated, stamp.inputs if stamp else {}), now)
 
 
