@@ -3,6 +3,8 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The arrays here are small, so threads within one process only slow it down.
 export OMP_NUM_THREADS := 1
+# Many tests start a process, and each would compile the project's modules again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test lint seeds acceptance bench
 
@@ -24,8 +26,9 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Three workers keep two cores busy, since the tests that use Ray often wait.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --durations 10
 
 # The tests that train a learner: on five seeds, then with another processor's rounding.
 seeds: setup
