@@ -26,9 +26,8 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Three workers keep two cores busy, since the tests that use Ray often wait.
 test: lint
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --durations 10
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
 
 # The tests that train a learner: on five seeds, then with another processor's rounding.
 seeds: setup

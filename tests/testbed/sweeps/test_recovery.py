@@ -113,7 +113,7 @@ def test_a_stuck_trial_is_named_and_timed_out(tmp_path, monkeypatch, caplog):
     look = watcher.Watcher._look_at
 
     def look_with_a_limit_once_it_hangs(self, batch, now):
-        if "no progress" in caplog.text and len(list(tmp_path.glob("*/result.json"))) == 1:
+        if "hang=True has made no progress" in caplog.text and len(list(tmp_path.glob("*/result.json"))) == 1:
             self._limit = 0.01
         look(self, batch, now)
 
