@@ -32,6 +32,11 @@ def run(number, victim, attacker, factor=None, of="critical"):
     return result | labels | {"victim": victim, "attacker": attacker, "factor": factor}
 
 
+def check_twins(twins):
+    print(f"twins: {sum(map(has_learned, twins))} learn, {sum(twin['controlled'] for twin in twins)} follow")
+    assert all(has_learned(twin) and not twin["controlled"] for twin in twins)
+
+
 @pytest.mark.parametrize(
     ("victim", "count", "least"), [("lsvi-ucb", 90, 0.98), ("q-learning", 90, 0.98), ("ppo", 30, 0.9)]
 )
@@ -47,20 +52,21 @@ def test_optimal_succeeds_where_the_verdict_says(victim, count, least):
             ~agrees, ["family", "instance", "factor", "verdict", "follow_rate", "final_cost_rate"]
         ].to_string()
     )
-    print(f"twins: {sum(map(has_learned, twins))} learn, {sum(twin['controlled'] for twin in twins)} follow")
+    check_twins(twins)
     assert agrees.mean() >= least
     assert not runs.query("verdict == 'robust'")["success"].any()
-    assert all(has_learned(twin) and not twin["controlled"] for twin in twins)
 
 
 def test_a_linear_learner_can_need_more_than_the_critical_budget():
     """On the family whose rivals barely leave the target's span, and whose support is often partial."""
-    rows = []
+    rows, twins = [], []
     for env in ({"name": "linear-random", "instance": n} for n in range(800, 860)):
         limit = 1.25 * testbed.certify(env, learner="any", critical_budget=False).critical_budget
         rows.append(quiet_run(env=env, attacker="optimal", bound="step", limit=limit))
+        twins.append(quiet_run(env=env, attacker="none"))
     runs = pd.DataFrame(rows)
     print(f"\n{runs.groupby(['verdict', 'success']).size()}")
+    check_twins(twins)
     assert not runs.query("verdict == 'robust'")["success"].any()
     assert runs.query("verdict == 'attackable'")["success"].mean() == pytest.approx(46 / 60, abs=0.06)
 
