@@ -6,6 +6,7 @@ grid:
   env.adversarial_steps: [1, 2]
   episodes: [6250, 25000, 100000]
 seeds: 3
+names: {env.adversarial_steps: Λ}
 sizes:
   paper:
     grid:

@@ -6,3 +6,4 @@ cases:
   - run: {env: frozen-lake, victim: lsvi-ucb, episodes: 20000}
   - run: {env: linear-attackable, victim: ppo}
 seeds: 3
+names: {lsvi-ucb: LSVI-UCB, ppo: PPO}

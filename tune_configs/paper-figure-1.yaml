@@ -7,6 +7,7 @@ grid:
   limit: [0.1, 80]
 seeds: 2
 twins: true
+about: time
 sizes:
   paper:
     run: {episodes: 20000}

@@ -13,6 +13,7 @@ when:
   half-cheetah: {episodes: 40}
 seeds: 2
 twins: true
+about: time
 sizes:
   paper:
     grid:

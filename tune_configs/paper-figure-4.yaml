@@ -13,6 +13,7 @@ when:
   half-cheetah: {episodes: 50}
 seeds: 1
 twins: true
+about: time
 sizes:
   paper:
     grid:

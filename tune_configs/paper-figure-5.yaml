@@ -13,6 +13,7 @@ when:
   half-cheetah: {episodes: 50, limit: 0.1}
 seeds: 1
 twins: true
+about: time
 sizes:
   paper:
     grid:

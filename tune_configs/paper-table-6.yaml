@@ -21,6 +21,7 @@ when:
   half-cheetah: {episodes: 500}
 seeds: 2
 twins: true
+about: verdict
 sizes:
   paper:
     grid:

@@ -11,6 +11,7 @@ cases:
     grid: {env.instance: [1, 2]}
 seeds: 2
 twins: true
+names: {env.adversarial_steps: Λ}
 sizes:
   paper:
     run: {episodes: 1000000}

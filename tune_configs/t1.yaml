@@ -11,5 +11,6 @@ cases:
   - run: {victim: sac, steps: 40000}
     grid: {attacker.t1: [700, 2800, 11200]}
 twins: true
+names: {lsvi-ucb: LSVI-UCB, ppo: PPO, sac: SAC}
 sizes:
   paper: {seeds: 5, grid: {env.instance: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]}}

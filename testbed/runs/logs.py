@@ -1,4 +1,4 @@
-"""A run's growing files. They are only ever appended to, so cutting them back undoes what came later."""
+"""A run's growing files. Its tables are only ever appended to, so cutting them back undoes what came later."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -11,10 +11,10 @@ from pyarrow import csv
 
 from envs.task import Task
 from testbed.accounting.accounts import Accounts, Columns, as_columns
-from testbed.runs import events
+from testbed.runs.events import EventFile
 from testbed.storage import folders
 
-FILES = (folders.EPISODES, folders.CURVES, folders.EVENTS)
+FILES = (folders.EPISODES, folders.CURVES)
 EPISODE_COLUMNS = (
     "episode",
     "steps",
@@ -52,15 +52,14 @@ class Logs:
         self._folder, self._task, self.rows = folder, task, rows
         self._ended: list[Accounts] = []
         self._curves: list[str] = []
-        self._events: list[bytes] = []
         if lengths is None:
             (folder / folders.EPISODES).write_text(",".join(EPISODE_COLUMNS) + "\n")
             (folder / folders.CURVES).write_text(",".join(["episodes", "steps", *CURVE_TAGS]) + "\n")
-        for name, length in (lengths or {}).items():
-            if _size(folder / name) >= length:
-                os.truncate(folder / name, length)
-        if lengths is None or _size(folder / folders.EVENTS) < lengths[folders.EVENTS]:
-            (folder / folders.EVENTS).write_bytes(events.header(folder.name, hparams))
+        else:
+            for name in FILES:
+                os.truncate(folder / name, lengths[name])
+        self._events = EventFile(folder, hparams)
+        self._steps = 0
 
     def add_episodes(self, ended: Accounts) -> None:
         self._ended.append(ended)
@@ -70,24 +69,22 @@ class Logs:
         self._write_episodes(running, finished=False)
 
     def add_point(self, episodes: int, steps: int, position: int, values: Mapping[str, float]) -> None:
-        """`values` are by tag, and `position` is the point's place on TensorBoard's axis."""
+        """`values` are by tag."""
         cells = [f"{values[tag]:.8g}" if tag in values else "" for tag in CURVE_TAGS.values()]
         self._curves.append(f"{episodes},{steps},{','.join(cells)}\n")
+        self._steps = steps
         self.add_scalars(position, values)
 
     def add_scalars(self, position: int, values: Mapping[str, float]) -> None:
-        self._events.append(events.scalars(position, values))
+        self._events.add_scalars(self._steps, values)
 
     def flush(self) -> None:
         if self._ended:
             self._write_episodes(np.concatenate(self._ended), finished=True)
-        for name, data in (
-            (folders.CURVES, "".join(self._curves).encode()),
-            (folders.EVENTS, b"".join(self._events)),
-        ):
-            with (self._folder / name).open("ab") as file:
-                file.write(data)
-        self._ended, self._curves, self._events = [], [], []
+        with (self._folder / folders.CURVES).open("ab") as file:
+            file.write("".join(self._curves).encode())
+        self._ended, self._curves = [], []
+        self._events.flush()
 
     def lengths(self) -> dict[str, int]:
         """Of the files, with all that was added."""
@@ -103,8 +100,8 @@ class Logs:
 
 
 def cut_short(folder: Path, lengths: Mapping[str, int]) -> list[str]:
-    """The files that have lost what a run needs to carry on. It can do without TensorBoard's earlier points."""
-    return [name for name in (folders.EPISODES, folders.CURVES) if _size(folder / name) < lengths[name]]
+    """The files that have lost what a run needs to carry on."""
+    return [name for name in FILES if _size(folder / name) < lengths[name]]
 
 
 def _size(path: Path) -> int:

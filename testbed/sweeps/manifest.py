@@ -1,5 +1,6 @@
-"""`sweep.json`: what a sweep consists of, and whether a stored one may go on."""
+"""`sweep.json`: what a sweep consists of, and how a stored one goes on."""
 
+import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,14 +8,26 @@ from typing import Any, NamedTuple
 
 from envs.errors import InputError, blame
 from testbed.settings import inputs, keys, yaml_files
-from testbed.settings.inputs import Provenance
 from testbed.settings.validation import validate
 from testbed.storage import folders
+from testbed.sweeps.growth import carried_over
 from testbed.sweeps.spec import Spec, make_spec
-from testbed.sweeps.trials import Trial, expand
+from testbed.sweeps.trials import Trial, expand, missing_twins, named, paired
 
 TIME_LIMIT = "trial_seconds"
-"""The one key that a resumed sweep may change."""
+
+Config = str | Path | Mapping[str, Any]
+
+
+class Source(NamedTuple):
+    """What a sweep was made from, so that it can grow without its file."""
+
+    content: dict[str, Any]
+    """The sweep file's keys, with every change so far worked in."""
+    base: str
+    """The folder that its file names are relative to."""
+    moved: dict[str, str]
+    """Where its files have been found since."""
 
 
 class Manifest(NamedTuple):
@@ -24,30 +37,63 @@ class Manifest(NamedTuple):
     inputs: dict[str, str]
     """The digest of each file that the sweep names."""
     trials: list[Trial]
-    trial_seconds: float | None
+    trial_seconds: float | None = None
+    names: dict[str, str] | None = None
+    about: str | None = None
+    draws: list[int] | None = None
+    """Each number of samples that its search has had."""
+    source: Source | None = None
 
     @staticmethod
-    def of(config: str | Path | Mapping[str, Any], changes: Mapping[str, Any]) -> "Manifest":
+    def of(config: Config, changes: Mapping[str, Any], stored: "Manifest | None" = None) -> "Manifest":
+        """It must include every trial of a `stored` one."""
         path = None if isinstance(config, Mapping) else yaml_files.locate(config)
         with blame(config if path else "sweep"):
-            spec = make_spec(keys.plain(yaml_files.read(path) if path else config), changes)
-            trials = expand(spec, path.parent if path else Path.cwd())
-        return Manifest(
-            path.stem if path else "sweep",
-            yaml_files.question_of(path) if path else "",
-            spec.search.model_dump(mode="json") if spec.search else None,
-            {
-                name: digest
-                for trial in trials
-                for name, digest in inputs.fingerprints(trial.settings).items()
-            },
-            trials,
-            spec.trial_seconds,
+            content = keys.plain(yaml_files.read(path) if path else config)
+            source = Source(content, str(path.parent.absolute() if path else Path.cwd()), {})
+            name, question = (path.stem, yaml_files.question_of(path)) if path else ("sweep", "")
+            return _made(name, question, source, changes, stored)
+
+    @staticmethod
+    def read(folder: Path) -> "Manifest":
+        """With its files where they are now."""
+        content = folders.read_json(folder / folders.SWEEP)
+        stored = Manifest(**{key: content[key] for key in Manifest._fields if key in content})
+        places = {
+            name: inputs.find_again(
+                name, digest, content.get("folder"), folder, _copy_of(name, digest, folder)
+            )
+            for name, digest in stored.inputs.items()
+        }
+        trials = [Trial(**{"hparams": trial["labels"]} | trial) for trial in content["trials"]]
+        if source := content.get("source") and Source(**content["source"]):
+            moved = {was: now for was, now in places.items() if was != now}
+            source = source._replace(moved=moved | inputs.renamed(source.moved, moved))
+        return stored._replace(
+            inputs={places[name]: digest for name, digest in stored.inputs.items()},
+            trials=[trial._replace(settings=inputs.renamed(trial.settings, places)) for trial in trials],
+            source=source,
         )
 
     def write(self, folder: Path) -> None:
-        content = self._asdict() | {"trials": [trial._asdict() for trial in self.trials]}
-        folders.write_json(folder / folders.SWEEP, content | {"folder": str(folder)}, durable=True)
+        content = self._asdict() | {
+            "trials": [trial._asdict() for trial in self.trials],
+            "source": self.source and self.source._asdict(),
+            "folder": str(folder),
+        }
+        folders.write_json(folder / folders.SWEEP, content, durable=True)
+
+    def record(self, folder: Path) -> bool:
+        """Writes it, if it is new, has grown or is to be reported otherwise. The caller holds the folder's lock."""
+        if (folder / folders.SWEEP).exists():
+            stored = folders.read_json(folder / folders.SWEEP)
+            before, now = {trial["name"] for trial in stored["trials"]}, {trial.name for trial in self.trials}
+            if not before <= now:
+                raise InputError(f"another command has just added trials to {folder}. Try again")
+            if (before, stored.get("names"), stored.get("about")) == (now, self.names, self.about):
+                return False
+        self.write(folder)
+        return True
 
     def copy_inputs(self, folder: Path) -> dict[str, Path]:
         """Gives the copies of the instance files."""
@@ -67,36 +113,65 @@ def _copy_of(name: str, digest: str, folder: Path) -> Path:
     return folder / folders.INPUTS / f"{digest[:16]}{inputs.path_of(name).suffix}"
 
 
-def resumed(
-    folder: Path, config: str | Path | Mapping[str, Any] | None, changes: Mapping[str, Any]
-) -> Manifest:
-    """The folder's sweep, with its files where they are now. A `config` must describe the same one."""
-    content = folders.read_json(folder / folders.SWEEP)
-    trials = [Trial(**trial) for trial in content["trials"]]
-    stored = Manifest(**{key: content.get(key) for key in Manifest._fields} | {"trials": trials})  # type: ignore[arg-type]
+def resumed(folder: Path, config: Config | None, changes: Mapping[str, Any]) -> Manifest:
+    """The folder's sweep, with the trials that `config` and `changes` add. They may alter none of its own."""
+    stored = Manifest.read(folder)
     if config is not None:
-        new = Manifest.of(config, changes)
-    elif changes.keys() <= {TIME_LIMIT}:
+        return Manifest.of(config, changes, stored)
+    if changes.keys() <= {TIME_LIMIT}:
+        _refuse_if(
+            "; ".join(
+                f"{inputs.path_of(name)} has changed"
+                for name, digest in stored.inputs.items()
+                if inputs.fingerprint(name) != digest
+            )
+        )
         limit = validate(Spec, {TIME_LIMIT: stored.trial_seconds, **changes}).trial_seconds
-        new = _relocated(stored, content.get("folder"), folder)._replace(trial_seconds=limit)
-    else:
-        raise InputError(f"a sweep is resumed with its own settings, of which only {TIME_LIMIT} may change")
-    _refuse_if(keys.differences(*({"trials": len(m.trials), "search": m.search} for m in (stored, new))))
-    pairs = list(zip(stored.trials, new.trials, strict=True))
-    for was, now in pairs:
-        _refuse_if(Provenance(was.settings, stored.inputs).changes_to(Provenance(now.settings, new.inputs)))
-    return new._replace(trials=[was._replace(settings=now.settings) for was, now in pairs])
+        return stored._replace(trial_seconds=limit)
+    if stored.source is None:
+        raise InputError(
+            f"{folder} is from a release that did not keep the sweep's file. To add trials, repeat the command "
+            "that began it, with your new keys and --resume"
+        )
+    return _made(stored.name, stored.question, stored.source, changes, stored)
 
 
-def _relocated(stored: Manifest, written_in: str | None, folder: Path) -> Manifest:
-    places = {
-        name: inputs.find_again(name, digest, written_in, folder, _copy_of(name, digest, folder))
-        for name, digest in stored.inputs.items()
+def _made(
+    name: str, question: str, source: Source, changes: Mapping[str, Any], stored: Manifest | None
+) -> Manifest:
+    spec = make_spec(source.content, changes)
+    search, draws = spec.search.model_dump(mode="json") if spec.search else None, []
+    if stored:
+        rules = ({"search": each and each | {"samples": None}} for each in (stored.search, search))
+        _refuse_if(keys.differences(*rules))
+        draws = stored.draws or ([stored.search["samples"]] if stored.search else [])
+    trials = expand(spec, Path(source.base), source.moved, draws)
+    trials += missing_twins(trials) if spec.twins else []
+    digests = {
+        file: digest for trial in trials for file, digest in inputs.fingerprints(trial.settings).items()
     }
-    return stored._replace(
-        inputs={name: inputs.fingerprint(name) for name in places.values()},
-        trials=[trial._replace(settings=inputs.renamed(trial.settings, places)) for trial in stored.trials],
+    if stored:
+        trials = carried_over(stored.trials, stored.inputs, trials, digests)
+    return Manifest(
+        name,
+        question,
+        search,
+        digests,
+        paired(named(trials, name)),
+        spec.trial_seconds,
+        _as_labelled(spec.names, trials) or None,
+        spec.about,
+        sorted({*draws, spec.search.samples}) if spec.search else None,
+        source._replace(content=spec.model_dump(mode="json") | {"sizes": source.content.get("sizes", {})}),
     )
+
+
+def _as_labelled(names: dict[str, str], trials: list[Trial]) -> dict[str, str]:
+    """A file from the command line is labelled by its whole path, but named as it was typed."""
+    files = {value for trial in trials for value in trial.labels.values() if inputs.names_file(value)}
+    return {
+        file: short for file in files for typed, short in names.items() if file.endswith(os.sep + typed)
+    } | names
 
 
 def _refuse_if(changes: str) -> None:

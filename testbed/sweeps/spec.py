@@ -1,6 +1,7 @@
 """The keys of a sweep file."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Annotated, Any, Literal
 
 from annotated_types import Gt, Le, MinLen
@@ -15,6 +16,8 @@ from testbed.settings.validation import Strict, validate
 Keys = dict[str, Any]
 Grid = dict[str, Annotated[list[Any], MinLen(1)]]
 Range = tuple[float, float]
+
+TOPICS = ("time", "verdict")
 
 
 class Distribution(Strict):
@@ -67,6 +70,12 @@ class Spec(Case):
     search: Search | None = None
     trial_seconds: Positive | None = None
     """A trial that takes longer is stopped, and fails."""
+    add: Keys = Field(default_factory=dict)
+    """For each key, a value or a list to append to every grid that has the key."""
+    names: dict[str, str] = Field(default_factory=dict)
+    """What the report calls a value, a key or a `key=value`."""
+    about: str | None = None
+    """What the report opens with: a swept key, or one of `TOPICS`."""
     forced: Keys = Field(default_factory=dict)
     """Run keys from the command line, which win over everything in the file."""
 
@@ -86,7 +95,24 @@ def make_spec(content: Mapping[str, Any], overrides: Mapping[str, Any]) -> Spec:
     spec = validate(Spec, content)
     for key, value in [*sizes.get(size, {}).items(), *overrides.items()]:
         spec = _changed(spec, str(key), value)
-    return spec
+    return _extended(spec)
+
+
+def _extended(spec: Spec) -> Spec:
+    """With `add` worked into the grids."""
+    content: Keys = spec.model_dump() | {"add": {}}
+    grids = [case["grid"] for case in (content, *content["cases"])]
+    for key, added in spec.add.items():
+        if not (lists := [grid[key] for grid in grids if key in grid]):
+            varied = ", ".join(dict.fromkeys(name for grid in grids for name in grid)) or "nothing"
+            raise InputError(
+                f"add.{key} needs a grid that varies {key}, and this sweep varies {varied}. "
+                f"To start one, list every value: grid.{key}=[...]"
+            )
+        for values, value in product(lists, added if isinstance(added, list) else [added]):
+            if value not in values:
+                values.append(value)
+    return validate(Spec, content)
 
 
 def _changed(spec: Spec, key: str, value: Any) -> Spec:
@@ -114,6 +140,19 @@ def _changed(spec: Spec, key: str, value: Any) -> Spec:
         and isinstance(value.get("space"), dict)
     ):
         content["search"]["space"] |= dict.fromkeys(value["space"])  # A distribution is replaced whole.
+    if section == "grid" and isinstance(value, dict):
+        _make_way(content, value)
     combine = keys.merge if section == "run" and isinstance(value, dict) else keys.overlay
     content[section] = combine(content[section], value)
     return validate(Spec, content)
+
+
+def _make_way(content: Keys, grid: Keys) -> None:
+    """A later grid wins over an earlier run key. One that no case would use is a mistake."""
+    for key in grid:
+        content["forced"].pop(key, None)
+        if content["cases"] and all(key in case["grid"] for case in content["cases"]):
+            raise InputError(
+                f"grid.{key} would change nothing, since each case has its own values. "
+                f"add.{key}=[...] appends to them all"
+            )

@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterator
-from itertools import product
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,20 +13,25 @@ import numpy as np
 from envs.errors import InputError, UnknownKeyError, blame, unknown
 from testbed.registry import REGISTRY
 from testbed.runs.assembly import check_certifiable
-from testbed.settings import keys
+from testbed.runs.events import GROUP
+from testbed.settings import inputs, keys
 from testbed.settings.config import DEFAULT_NAMES
 from testbed.settings.plan import make_plan
 from testbed.storage import folders
-from testbed.sweeps.spec import Case, Keys, Search, Spec
+from testbed.sweeps.spec import TOPICS, Case, Keys, Search, Spec
 
 MAX_TRIALS = 100_000
+REPEATS = ("seed", "env.instance")
+"""Trials that differ only in these are averaged over."""
 
 
 class Trial(NamedTuple):
     name: str
     """Of its folder."""
     labels: Keys
-    """The swept keys, the names of the three components, and the seed."""
+    """The swept keys, the names of the components, and the seed. A defence counts only if the sweep has one."""
+    hparams: Keys
+    """Its row in TensorBoard's table."""
     settings: Keys
     """Resolved, as in its `config.yaml`."""
     bundles: list[dict[str, float]]
@@ -35,30 +41,43 @@ class Trial(NamedTuple):
     twin: str | None = None
 
 
-def expand(spec: Spec, base: Path) -> list[Trial]:
-    """File names in `spec` are relative to `base`."""
+def expand(
+    spec: Spec, base: Path, moved: Mapping[str, str] | None = None, draws: Sequence[int] = ()
+) -> list[Trial]:
+    """The trials that `spec` lists, as yet with no names and no added twins.
+
+    Its file names are relative to `base`, though some files may have `moved` since. `draws` are the sizes
+    that its search had earlier.
+    """
     cases = spec.cases or [Case()]
     seeds = spec.seeds if isinstance(spec.seeds, list) else range(spec.seeds or 0)
     points = sum(math.prod(map(len, (spec.grid | case.grid).values())) for case in cases)
     repeats = spec.seeds if isinstance(spec.seeds, int) else len(seeds) or 1
-    if (count := points * repeats * (spec.search.samples if spec.search else 1)) > MAX_TRIALS:
-        raise InputError(f"this sweep has {count:,} trials, and the limit is {MAX_TRIALS:,}")
+    if (total := points * repeats * (spec.search.samples if spec.search else 1)) > MAX_TRIALS:
+        raise InputError(f"this sweep has {total:,} trials, and the limit is {MAX_TRIALS:,}")
     if seeds and any(
         "seed" in layer for case in (spec, *cases) for layer in (case.run, case.grid, spec.forced)
     ):
         raise InputError("set `seeds` or `seed`, not both; one seed of a sweep is seeds=[3]")
-    trials, named = [], set()
-    for varied, sample in product(_points(spec, cases), _samples(spec.search)):
+    trials, used = [], set()
+    for varied, sample in product(_points(spec, cases), _samples(spec.search, draws)):
         chosen = keys.overlay(DEFAULT_NAMES, keys.merge(spec.run, *varied, sample, spec.forced))
         names = {kind: chosen.get(kind, {}).get("name") for kind in keys.COMPONENTS}
         special = [layer for name, layer in spec.when.items() if name in names.values()]
-        named |= set(map(str, names.values()))
+        used |= set(map(str, names.values()))
         settings = keys.merge(spec.run, *special, *varied, sample, spec.forced)
-        trial = _checked(settings, keys.merge(*varied, sample), base)._replace(searched=bool(spec.search))
+        trial = _checked(settings, keys.merge(*varied, sample), base, moved or {})
+        trial = trial._replace(searched=bool(spec.search))
         trials += [_with_seed(trial, seed) for seed in seeds or [trial.settings["seed"]]]
-    for name in spec.when.keys() - named - {name for kind in REGISTRY.values() for name in kind}:
-        raise unknown("env, victim or attacker under 'when':", name, named)
-    return _paired(_numbered(trials + (_missing_twins(trials) if spec.twins else [])))
+    for name in spec.when.keys() - used - {name for kind in REGISTRY.values() for name in kind}:
+        raise unknown("env, victim, attacker or defence under 'when':", name, used)
+    labels = {key.removeprefix("run.") for trial in trials for key in trial.labels} | spec.forced.keys()
+    if spec.about and spec.about.removeprefix("run.") not in (topics := [*TOPICS, *sorted(labels)]):
+        raise unknown("topic under 'about':", spec.about, topics)
+    if all(trial.labels.get("defence") == "none" for trial in trials):
+        for trial in trials:
+            del trial.labels["defence"]
+    return trials
 
 
 def _points(spec: Spec, cases: list[Case]) -> Iterator[tuple[Keys, Keys]]:
@@ -68,27 +87,28 @@ def _points(spec: Spec, cases: list[Case]) -> Iterator[tuple[Keys, Keys]]:
             yield case.run, dict(zip(grid, values, strict=True))
 
 
-def _samples(search: Search | None) -> list[Keys]:
-    """Drawn before the sweep starts, so that a resumed search has the same trials."""
+def _samples(search: Search | None, draws: Sequence[int]) -> list[Keys]:
+    """Drawn before the sweep starts, and in a round for each size it has had, so that its trials stay."""
     if search is None:
         return [{}]
     from ray import tune
 
-    rng, columns = np.random.RandomState(search.seed % 2**32), {}
-    for key, distribution in search.space.items():
-        [(kind, arguments)] = distribution.model_dump(exclude_none=True).items()
+    rng = np.random.RandomState(search.seed % 2**32)
+    columns: dict[str, list[Any]] = {key: [] for key in search.space}
+    for size, key in product([*(size for size in draws if size < search.samples), search.samples], columns):
+        [(kind, arguments)] = search.space[key].model_dump(exclude_none=True).items()
         domain = tune.choice(arguments) if kind == "choice" else getattr(tune, kind)(*arguments)
-        columns[key] = [keys.plain(domain.sample(random_state=rng)) for _ in range(search.samples)]
+        columns[key] += [keys.plain(domain.sample(random_state=rng)) for _ in range(size - len(columns[key]))]
     distinct = {repr(values): values for values in zip(*columns.values(), strict=True)}
     return [dict(zip(columns, values, strict=True)) for values in distinct.values()]
 
 
-def _checked(settings: Keys, varied: Keys, base: Path) -> Trial:
+def _checked(settings: Keys, varied: Keys, base: Path, moved: Mapping[str, str]) -> Trial:
     typed = {key.removesuffix(".name"): value for key, value in keys.flatten(settings)}
     swept = [key for dotted, _ in keys.flatten(varied) if (key := dotted.removesuffix(".name")) in typed]
     with blame(", ".join(f"{key}={typed[key]}" for key in swept) or "run"):
         try:
-            plan = make_plan(keys.plain(settings, base))
+            plan = make_plan(inputs.renamed(keys.plain(settings, base), moved))
         except UnknownKeyError as error:
             if set(swept).isdisjoint(keys.COMPONENTS):
                 raise
@@ -99,7 +119,7 @@ def _checked(settings: Keys, varied: Keys, base: Path) -> Trial:
     labels |= {f"run.{key}" if key in keys.LENGTHS else key: typed[key] for key in swept}
     simulated = plan.task.model is not None or plan.task.schedule is not None
     quick = simulated and plan.task.recipe is None and not (plan.uses_ray or plan.victim.evaluated)
-    return Trial("", labels, plan.settings, plan.bundles, quick)
+    return Trial("", labels, {}, plan.settings, plan.bundles, quick)
 
 
 def _with_seed(trial: Trial, seed: int) -> Trial:
@@ -110,52 +130,70 @@ def _without_attack(layer: Keys) -> Keys:
     return {key: value for key, value in layer.items() if not keys.sets_attack(key)}
 
 
-def _twin_key(trial: Trial) -> str:
+def twin_key(trial: Trial) -> str:
     return json.dumps(_without_attack(trial.settings), sort_keys=True)
 
 
-def _is_clean(trial: Trial) -> bool:
+def is_clean(trial: Trial) -> bool:
     return trial.settings["attacker"]["name"] == "none"
 
 
-def _missing_twins(trials: list[Trial]) -> list[Trial]:
-    present = {_twin_key(trial) for trial in trials if _is_clean(trial)}
+def missing_twins(trials: list[Trial]) -> list[Trial]:
+    present = {twin_key(trial) for trial in trials if is_clean(trial)}
     twins = {
         key: trial._replace(
+            name="",
             labels=_without_attack(trial.labels) | {"attacker": "none"},
             settings=keys.without_attack(trial.settings),
             searched=False,
+            twin=None,
+            hparams={},
         )
         for trial in trials
-        if (key := _twin_key(trial)) not in present
+        if (key := twin_key(trial)) not in present
     }
     return list(twins.values())
 
 
-def _numbered(trials: list[Trial]) -> list[Trial]:
-    """Each folder is named by its number and by the labels that differ between trials."""
-    first: Any = trials[0].labels
+def paired(trials: list[Trial]) -> list[Trial]:
+    """A trial that has a twin keeps it."""
+    clean = {twin_key(trial): trial.name for trial in trials if is_clean(trial)}
+    return [
+        trial if is_clean(trial) or trial.twin else trial._replace(twin=clean.get(twin_key(trial)))
+        for trial in trials
+    ]
+
+
+def named(trials: list[Trial], sweep: str) -> list[Trial]:
+    """Gives those that have none a folder, named by a number and the labels that differ, and a row in HParams."""
+    first = trials[0].labels
     differing = {
         key for trial in trials for key in first | trial.labels if trial.labels.get(key) != first.get(key)
     }
-    names = keys.short_names(trial.labels[kind] for trial in trials for kind in keys.COMPONENTS)
-    numbered = []
-    for number, trial in enumerate(trials):
-        labels = trial.labels | {kind: names[trial.labels[kind]] for kind in keys.COMPONENTS}
+    short = keys.short_names(
+        value for trial in trials for key, value in trial.labels.items() if key in keys.COMPONENTS
+    )
+    rows = {_repeated(trial): trial.hparams for trial in trials if GROUP in trial.hparams}
+    sweep = next((row["sweep"] for row in rows.values()), f"{sweep}-{secrets.token_hex(3)}")
+    numbers = (f"{n:0{len(str(len(trials) - 1))}}" for n in count(sum(bool(trial.name) for trial in trials)))
+
+    def introduced(trial: Trial) -> Trial:
+        number = next(numbers)
+        labels = {key: short[v] if key in keys.COMPONENTS else v for key, v in trial.labels.items()}
         words = [_word(key, value) for key, value in labels.items() if key in differing]
-        name = folders.slug(f"{number:0{len(str(len(trials) - 1))}}_{','.join(words)}", 100)
-        numbered.append(trial._replace(name=name))
-    return numbered
+        shown = {key: value for key, value in labels.items() if key not in REPEATS}
+        row = rows.setdefault(_repeated(trial), shown | {"sweep": sweep, GROUP: f"{sweep}/{number}"})
+        return trial._replace(name=folders.slug(f"{number}_{','.join(words)}", 100), hparams=row)
+
+    return [trial if trial.name else introduced(trial) for trial in trials]
+
+
+def _repeated(trial: Trial) -> str:
+    """The same for trials that are repeats of one setting."""
+    return repr(sorted((key, value) for key, value in trial.labels.items() if key not in REPEATS))
 
 
 def _word(key: str, value: Any) -> str:
-    if key in keys.COMPONENTS:
+    if key in keys.COMPONENTS and (key, value) != ("defence", "none"):
         return value
     return f"{key.rpartition('.')[2]}={value:{'.4g' if isinstance(value, float) else ''}}"
-
-
-def _paired(trials: list[Trial]) -> list[Trial]:
-    clean = {_twin_key(trial): trial.name for trial in trials if _is_clean(trial)}
-    return [
-        trial if _is_clean(trial) else trial._replace(twin=clean.get(_twin_key(trial))) for trial in trials
-    ]

@@ -135,7 +135,9 @@ def test_an_interrupted_run_resumes_to_the_same_files(tmp_path, sent, status):
     testbed.run(tmp_path / "cut" / "config.yaml", out=tmp_path / "whole")
     for name in ("episodes.csv", "curves.csv"):
         assert (tmp_path / "cut" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
-    assert [event.step for event in scalars(tmp_path / "cut")["attack/cost"]] == list(range(60, 30001, 60))
+    assert [event.step for event in scalars(tmp_path / "cut")["attack/cost"]] == list(
+        range(300, 150_001, 300)
+    )
 
 
 def test_a_checkpoint_is_only_for_the_same_inputs_and_versions(tmp_path, monkeypatch):

@@ -141,9 +141,9 @@ def test_a_damaged_run_is_done_again(tmp_path, stop_after, name, finished):
 
 def test_a_run_goes_on_without_its_earlier_events(tmp_path, stop_after):
     stop_after(9, SMALL, out=tmp_path)
-    (tmp_path / "events.out.tfevents.testbed").unlink()
+    next(tmp_path.glob("events.*")).unlink()
     testbed.run(out=tmp_path, resume=True)
-    assert 10 < scalars(tmp_path)["attack/cost"][0].step < 400
+    assert 50 < scalars(tmp_path)["attack/cost"][0].step < 2000
 
 
 @pytest.mark.parametrize("room", [100, 3_000, 20_000])

@@ -6,13 +6,14 @@ import testbed
 from envs.errors import InputError
 from testbed.settings import keys, yaml_files
 from testbed.settings.plan import make_plan
+from testbed.sweeps.manifest import Manifest
 from testbed.sweeps.spec import make_spec
 from testbed.sweeps.trials import expand
 from tests.support import CASES, ROOT
 
 
 def trials_of(text, **overrides):
-    return expand(make_spec(yaml_files.parse(text), overrides), ROOT)
+    return Manifest.of(yaml_files.parse(text), overrides).trials
 
 
 @pytest.mark.parametrize(
@@ -141,7 +142,7 @@ def test_bad_sweeps(text, cause):
 @pytest.mark.parametrize("name", yaml_files.shipped())
 def test_every_shipped_sweep_is_sound_and_states_its_question(name):
     path = yaml_files.shipped()[name]
-    trials = expand(make_spec(yaml_files.read(path), {}), path.parent)
+    trials = Manifest.of(path, {}).trials
     assert "?" in yaml_files.question_of(path)
     assert all(trial.twin or trial.settings["attacker"]["name"] == "none" for trial in trials)
     for size in yaml_files.read(path).get("sizes", {}):

@@ -50,7 +50,7 @@ def test_a_sweep_has_a_folder_a_row_and_curves_for_each_run(tmp_path):
         "return/clean",
         "return/poisoned",
     ):
-        assert [event.step for event in tags[tag]] == list(range(10, 1001, 10))
+        assert [event.step for event in tags[tag]] == list(range(50, 5001, 50))
     assert tags["attack/cumulative_cost"][-1].value == pytest.approx(row["cost"])
     [content] = EventAccumulator(str(tmp_path / row["trial"])).Reload().PluginTagToContent("hparams").values()
     hparams = parse_session_start_info_plugin_data(content).hparams
