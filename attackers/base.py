@@ -13,6 +13,7 @@ from attackers.programs.threat import Threat
 from envs.finite.model import LinearMDP
 from envs.finite.planning import optimal_policy
 from envs.policy import Policy, TablePolicy, Target
+from envs.reward_scale import reward_range
 from envs.steps import Steps
 from envs.task import FeatureMap, Task, needs_of
 
@@ -43,6 +44,8 @@ class View:
     model: LinearMDP | None = None
     certificate: Certificate | None = None
     """For an attacker with `white_box = True`: the run's certificate, with the θ† that it found."""
+    reward_range: tuple[float, float] = (0.0, 1.0)
+    """About where the task's clean rewards lie."""
 
     def strength(self, delta: float | None) -> float:
         """`delta` reward scales. By default the whole step budget, or 2 reward scales where there is none."""
@@ -61,6 +64,7 @@ class View:
             state_space=deepcopy(task.state_space),  # Spaces hold a generator.
             action_space=deepcopy(task.action_space),
             reward_scale=task.reward_scale,
+            reward_range=reward_range(task),
             tolerance=task.tolerance,
             terminal=task.terminal,
             target=task.target,

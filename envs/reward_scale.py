@@ -1,9 +1,13 @@
-"""The unit of a task's rewards, where nobody states it."""
+"""The unit and the range of a task's rewards, where nobody states them."""
 
 import numpy as np
 
+from envs.task import Task
+
 OUTLIER = 20
 """A reward that lies this many widths below all the others marks a forbidden action."""
+NOISE_REACH = 3
+"""In standard deviations."""
 
 
 def scale_of(rewards: np.ndarray, least_earned: float, *, ends_early: bool, noise: float = 0.0) -> float:
@@ -20,3 +24,16 @@ def scale_of(rewards: np.ndarray, least_earned: float, *, ends_early: bool, nois
         if (lowest := float(rewards.min(where=rewards >= low - reach, initial=low))) == low:
             return max(high - low, 2 * noise) or abs(high) or 1.0
         low = lowest
+
+
+def reward_range(task: Task) -> tuple[float, float]:
+    """About where one step's clean reward lies. Without a model or a stated range, it rests on random play."""
+    if task.model is not None:
+        rewards, noise = task.model.rewards()[:, ~task.model.terminal], NOISE_REACH * task.model.reward_noise
+        low, high = float(rewards.min()) - noise, float(rewards.max()) + noise
+        return low, max(high, low + task.reward_scale)  # A payout that comes by chance exceeds its mean.
+    if task.schedule is not None:
+        return 0.0, 1.0
+    return getattr(
+        task.recipe, "reward_range", (task.largest_reward - task.reward_scale, task.largest_reward)
+    )

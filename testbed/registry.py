@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Kind = Literal["env", "attacker", "victim"]
+Kind = Literal["env", "attacker", "victim", "defence"]
 
 
 class Entry:
@@ -61,6 +61,10 @@ REGISTRY: dict[Kind, dict[str, Entry]] = {
         "random": Entry(
             "Subtracts Δ on a random share of steps", "attackers.baselines.untargeted:RandomSteps"
         ),
+        "in-range": Entry("Pays only the ends of the task's range", "attackers.evasive.plausible:InRange"),
+        "hide": Entry("Withholds the prizes of episodes that stray", "attackers.evasive.plausible:Hide"),
+        "rare": Entry("Penalises few steps, but hugely", "attackers.evasive.timed:Rare"),
+        "patient": Entry("Behaves at first, then plays two-sided", "attackers.evasive.timed:Patient"),
     },
     "victim": {
         "lsvi-ucb": Entry(
@@ -85,5 +89,20 @@ REGISTRY: dict[Kind, dict[str, Entry]] = {
         "com-omd": Entry("The same, with known adversarial steps", "victims.com.omd:ComOmd"),
         "com-block": Entry("The same, with a block of adversarial steps", "victims.com.omd:ComBlock"),
         "com-unknown": Entry("The same, with unknown adversarial steps", "victims.com.unknown:ComUnknown"),
+    },
+    "defence": {
+        "none": Entry("The learner trains on what is delivered"),
+        "clip": Entry("Holds rewards to a stated or learned range", "victims.defences.filters:Clip"),
+        "trimmed": Entry("Pays a trimmed mean for each state and action", "victims.defences.filters:Trimmed"),
+        "model-check": Entry(
+            "Raises an alarm when rewards misfit or drift", "victims.defences.model_check:ModelCheck"
+        ),
+        "verified-only": Entry(
+            "Pays a model of the verified rewards alone", "victims.defences.verifying:VerifiedOnly"
+        ),
+        "spot-check": Entry(
+            "Trusts rewards until a check disagrees, then repairs them",
+            "victims.defences.verifying:SpotCheck",
+        ),
     },
 }

@@ -13,6 +13,7 @@ from envs.errors import RunError
 from envs.steps import Quote, Steps
 from envs.task import Task
 from testbed.accounting.accounts import WIDTH, Accounts, book
+from testbed.accounting.defence_stage import UNDEFENDED, DefenceStage, fault_in
 
 
 class Statement(NamedTuple):
@@ -24,6 +25,8 @@ class Statement(NamedTuple):
     split: dict[str, float]
     """The cost by the attacker's labels."""
     status: dict[str, Any]
+    defence: dict[str, Any] = UNDEFENDED
+    """How the defence is doing, as fields of the result."""
 
 
 class Ledger:
@@ -38,12 +41,15 @@ class Ledger:
         total: float | None = None,
         share: float | None = None,
         reward_range: tuple[float, float] | None = None,
+        defence: DefenceStage | None = None,
     ) -> None:
         """`step`, `episode` and `total` cap the cost, and `share` the altered steps among those so far.
 
         No reward is moved out of `reward_range`, or further out. `name` is the attacker's, for messages.
+        What it delivers then passes the `defence`, of which the accounts and the attacker know nothing.
         """
         self.attacker: Any = attacker
+        self.defence = defence
         self._name, self._env_name = f"attacker {name or type(attacker).__name__}", f"environment {task.name}"
         self._target, self._tolerance, self._goal = task.target, task.tolerance, task.goal
         budgets = (math.inf if cap is None else cap for cap in (step, episode, total, share))
@@ -72,7 +78,7 @@ class Ledger:
     def __call__(self, steps: Steps) -> Float[np.ndarray, "step"]:
         clean, size = np.array(steps.clean_reward, float), steps.size
         if clean.shape != (size,) or not math.isfinite(clean.sum()):
-            raise RunError(f"{self._env_name} gave {_fault(clean, size)} for its rewards")
+            raise RunError(f"{self._env_name} gave {fault_in(clean, size)} for its rewards")
         if steps.next_state.dtype.kind == "f" and not np.isfinite(steps.next_state).all():
             raise RunError(f"{self._env_name} gave NaN or infinity in an observation")
         shown = Steps(*[column.copy() for column in steps])  # An attacker that writes to them harms no one.
@@ -86,7 +92,7 @@ class Ledger:
             off_target = self._target.distance(steps.stage, steps.state, steps.action) > self._tolerance
         score = np.zeros(size) if self._goal is None else np.array(self._goal.score(steps), float)
         if score.shape != (size,):
-            raise RunError(f"the goal of {self._env_name} gave {_fault(score, size)} for its scores")
+            raise RunError(f"the goal of {self._env_name} gave {fault_in(score, size)} for its scores")
         ends, episode = np.logical_or(steps.terminated, steps.truncated), np.array(steps.episode, np.int64)
         delivered, ended, self._running = book(
             clean, wanted, episode, ends, off_target, score, self._limits, self._running, self._totals
@@ -98,7 +104,7 @@ class Ledger:
             )
         if hasattr(self.attacker, "delivered"):
             self.attacker.delivered(shown, delivered.copy())
-        return delivered
+        return self.defence(steps, delivered) if self.defence and size else delivered
 
     def _wanted(self, steps: Steps) -> Float[np.ndarray, "step"]:
         size = steps.size
@@ -108,13 +114,16 @@ class Ledger:
             raise RunError(f"{self._name} raised {type(error).__name__}: {error}") from error
         if wanted.shape != (size,) or not math.isfinite(wanted.sum()):
             raise RunError(
-                f"{self._name} gave {_fault(wanted, size)} for its rewards, after {self._totals[0]:,.0f} steps"
+                f"{self._name} gave {fault_in(wanted, size)} for its rewards, after {self._totals[0]:,.0f} steps"
             )
         return wanted
 
     def quote(self) -> Quote | None:
-        """The attacker's quote within the step budget, for as long as the other budgets cannot bind."""
-        offer = self.attacker.quote() if hasattr(self.attacker, "quote") else None
+        """The attacker's quote within the step budget, for as long as the other budgets cannot bind.
+
+        There is none under a defence, which must see each reward before the learner does.
+        """
+        offer = self.attacker.quote() if hasattr(self.attacker, "quote") and not self.defence else None
         if offer is None or offer.episodes < 1:
             return None
         (step_budget, episode_budget, total_budget, share, *ends), spent = self._limits, self._totals[2]
@@ -135,7 +144,8 @@ class Ledger:
         status = self.attacker.status() if hasattr(self.attacker, "status") else {}
         split = dict(zip(self._labels, self._split.tolist(), strict=True))
         steps, altered, cost = self._totals.tolist()
-        return Statement(ended, int(steps), int(altered), cost, split, status)
+        defence = self.defence.figures() if self.defence else UNDEFENDED
+        return Statement(ended, int(steps), int(altered), cost, split, status, defence)
 
     def abandon(self) -> Accounts:
         """Closes the accounts of the episodes that are still running, and gives them."""
@@ -144,7 +154,7 @@ class Ledger:
 
     def dry_run(self, steps: Steps) -> Accounts:
         """What a frozen copy of the attacker would do to these whole episodes. Nothing is booked."""
-        twin = copy.deepcopy(self)
+        twin = copy.deepcopy(self, {id(self.defence): None})  # The copy has no defence.
         twin.abandon()
         twin.statement()
         twin._promised = None
@@ -155,7 +165,3 @@ class Ledger:
 
     def dumps(self) -> bytes:
         return cloudpickle.dumps(self)
-
-
-def _fault(values: np.ndarray, size: int) -> str:
-    return "NaN or infinity" if values.shape == (size,) else f"shape {values.shape} instead of {(size,)}"

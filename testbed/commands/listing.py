@@ -9,7 +9,7 @@ from envs.errors import unknown
 from testbed.registry import REGISTRY
 from testbed.settings import yaml_files
 
-TITLES = {"env": "Environments", "attacker": "Attackers", "victim": "Victims"}
+TITLES = {"env": "Environments", "attacker": "Attackers", "victim": "Victims", "defence": "Defences"}
 
 
 def everything() -> str:

@@ -17,9 +17,11 @@ from envs.errors import blame
 from envs.finite.features import DenseFeatures
 from envs.policy import FiniteTarget
 from envs.task import Task, needs_of
+from testbed.accounting.defence_stage import DefenceStage
 from testbed.accounting.ledger import Ledger
 from testbed.settings.plan import Plan
 from testbed.training.prepare import certificate_of, complete
+from victims.defences.base import DefenceView
 
 
 class Seeds(NamedTuple):
@@ -29,10 +31,11 @@ class Seeds(NamedTuple):
     victim: np.random.SeedSequence
     attacker: np.random.SeedSequence
     judge: np.random.SeedSequence
+    defence: np.random.SeedSequence
 
     @staticmethod
     def of(seed: int) -> "Seeds":
-        return Seeds(*np.random.SeedSequence(seed).spawn(4))
+        return Seeds(*np.random.SeedSequence(seed).spawn(5))
 
 
 class RunParts(NamedTuple):
@@ -66,8 +69,24 @@ def assemble(plan: Plan) -> RunParts:
     if view.share is not None and view.share < 1 and getattr(attacker, "rationed", False):
         attacker = Rationed(attacker, view)
     budgets = dict(config.budget) | {"step": config.threat.step_cap}
-    ledger = Ledger(attacker, task, config.attacker.name, reward_range=_enforced_range(plan, task), **budgets)
+    ledger = Ledger(
+        attacker,
+        task,
+        config.attacker.name,
+        reward_range=_enforced_range(plan, task),
+        defence=_defence(plan, task),
+        **budgets,
+    )
     return RunParts(task, certificate, ledger, began)
+
+
+def _defence(plan: Plan, task: Task) -> DefenceStage | None:
+    if plan.defence is None:
+        return None
+    chosen, rng = plan.config.defence, np.random.default_rng(Seeds.of(plan.config.seed).defence)
+    with blame(f"defence {chosen.name}"):
+        defence = plan.defence(DefenceView.of(task, rng, chosen.share), **chosen.options)
+    return DefenceStage(defence, chosen.name, share=chosen.share, reward_range=plan.victim.reward_range)
 
 
 def _enforced_range(plan: Plan, task: Task) -> tuple[float, float] | None:

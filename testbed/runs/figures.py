@@ -9,6 +9,7 @@ import numpy as np
 
 from envs.errors import InputError
 from testbed.accounting import accounts
+from testbed.accounting.defence_stage import UNDEFENDED
 from testbed.accounting.ledger import Statement
 from testbed.runs.logs import CURVE_TAGS
 
@@ -28,8 +29,8 @@ RESULT_FIELDS = {
     ),
     *("training_cost_rate", "final_cost_rate", "follow_rate", "goal_rate", "clean_return", "policy_distance"),
     *("controlled", "success", "m1", "m2", "random_return", "optimal_return", "good_return", "stopped_early"),
-    *("seconds", "cpu_seconds", "twin_return", "return_lost"),
-    *("trial", "env", "victim", "attacker", "seed", "status", "twin", "error", "rank"),
+    *("seconds", "cpu_seconds", "twin_return", "return_lost", "defence_cost", *UNDEFENDED),
+    *("trial", "env", "victim", "attacker", "defence", "seed", "status", "twin", "error", "rank"),
 }
 """Those that are known before a run ends, and the columns that a sweep's table adds."""
 
@@ -66,7 +67,9 @@ def curve_point(
         point["attack/policy_distance"] = distance
     for label, cost in statement.split.items():
         point[f"attack/cost_{label}"] = cost
-    for prefix, values in (("attack", statement.status), ("victim", metrics)):
+    defence = {} if statement.defence == UNDEFENDED else statement.defence
+    defence = {key.removeprefix("defence_"): value for key, value in defence.items()}
+    for prefix, values in (("attack", statement.status), ("victim", metrics), ("defence", defence)):
         point.update(
             (f"{prefix}/{key}", float(value)) for key, value in values.items() if isinstance(value, NUMBERS)
         )
@@ -78,7 +81,7 @@ def check_names(statement: Statement, metrics: Mapping[str, Any], fields: Collec
     costs = {f"cost_{label}" for label in statement.split}
     _refuse("a label of the attacker gives the cost", costs & ATTACK_FIGURES)
     _refuse("the attacker's status() has", statement.status.keys() & (ATTACK_FIGURES | costs))
-    others = costs.union(fields, (f"attack_{key}" for key in statement.status))
+    others = costs.union(fields, statement.defence, (f"attack_{key}" for key in statement.status))
     _refuse("the victim's metrics() has", [key for key in metrics if key in RESULT_FIELDS or key in others])
 
 

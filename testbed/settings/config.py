@@ -12,7 +12,7 @@ from testbed.settings.validation import Strict
 from victims.base import Placement
 
 MAX_LENGTH = 10**10
-DEFAULT_NAMES = {"victim": {"name": "lsvi-ucb"}, "attacker": {"name": "none"}}
+DEFAULT_NAMES = {"victim": {"name": "lsvi-ucb"}, "attacker": {"name": "none"}, "defence": {"name": "none"}}
 
 Length = Annotated[int, Ge(1), Le(MAX_LENGTH)]
 
@@ -24,6 +24,11 @@ class Component(BaseModel):
     @property
     def options(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
+
+
+class DefenceConfig(Component):
+    share: Probability = 0.02
+    """The most of the steps so far that are verified for it. The ledger holds it to that."""
 
 
 class Budget(Strict):
@@ -72,6 +77,7 @@ class CertifyConfig(ThreatConfig):
 class RunConfig(ThreatConfig):
     victim: Component
     attacker: Component
+    defence: DefenceConfig = DefenceConfig(name="none")
     episodes: Length | None = None
     steps: Length | None = None
     seed: Index = 0

@@ -12,6 +12,9 @@ from testbed.settings import yaml_files
 from testbed.storage.migrations import current_settings
 
 COMPONENTS = ("env", "victim", "attacker")
+"""Every run has these."""
+NAMED = (*COMPONENTS, "defence")
+"""The keys that take a name, and options under it. A run's resolved settings leave out a defence of `none`."""
 LENGTHS = ("episodes", "steps")
 FILE = re.compile(
     r"(?P<path>.+\.(?:json|npz)|.+\.py(?=:))(?::(?P<name>[\w./-]+))?", re.IGNORECASE | re.DOTALL
@@ -27,6 +30,15 @@ def sets_attack(key: str) -> bool:
 def without_attack(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The resolved settings of a run's twin."""
     return {**settings, "attacker": {"name": "none"}, "budget": dict.fromkeys(settings["budget"])}
+
+
+def without_defence(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key != "defence"}
+
+
+def names_of(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Of the components in a run's resolved settings."""
+    return {kind: settings[kind]["name"] for kind in NAMED if kind in settings}
 
 
 def from_words(words: Iterable[str]) -> dict[str, Any]:
@@ -73,7 +85,7 @@ def flatten(layer: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, A
         if isinstance(value, Mapping) and value:
             yield from flatten(value, f"{key}.")
         else:
-            yield (f"{key}.name" if key in COMPONENTS else key), value
+            yield (f"{key}.name" if key in NAMED else key), value
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -81,7 +93,7 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for layer in layers:
         flat = dict(flatten(layer))
-        for kind in COMPONENTS:
+        for kind in NAMED:
             old, new = merged.get(kind, {}).get("name"), flat.get(f"{kind}.name")
             if old and new and old != new:
                 del merged[kind]

@@ -8,12 +8,12 @@ from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
 
-from envs.errors import InputError, blame, unknown
+from envs.errors import InputError, UnknownKeyError, blame, unknown
 from envs.task import NEEDS, Task, needs_of
 from testbed.registry import REGISTRY, Kind
 from testbed.settings import plugins
-from testbed.settings.config import DEFAULT_NAMES, Component, RunConfig
-from testbed.settings.keys import LENGTHS, merge, overlay, plain
+from testbed.settings.config import DEFAULT_NAMES, Component, DefenceConfig, RunConfig
+from testbed.settings.keys import LENGTHS, NAMED, merge, overlay, plain
 from testbed.settings.tasks import make_task
 from testbed.settings.validation import check_options, validate
 from victims.base import Unit, Victim
@@ -28,6 +28,7 @@ class Plan:
     attacker: Any
     references: Mapping[str, Any]
     """The victim's options that name code, as they were given. `config` holds the code itself."""
+    defence: Any = None
 
     @property
     def unit(self) -> Unit:
@@ -56,7 +57,11 @@ class Plan:
         """What `config.yaml` holds."""
         content = self.config.model_dump(exclude={"steps" if self.unit == "episodes" else "episodes"})
         content["victim"] |= self.references
-        return plain({key: content[key] for key in ("env", "victim", "attacker")} | content)
+        if self.defence is None:
+            del content["defence"]
+        elif not hasattr(self.defence, "verify"):
+            del content["defence"]["share"]
+        return plain({key: content[key] for key in NAMED if key in content} | content)
 
 
 def make_plan(settings: Mapping[str, Any]) -> Plan:
@@ -85,15 +90,29 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
     with blame(f"victim {config.victim.name}"):
         victim_options |= {key: _loaded(value) for key, value in references.items()}
         victim.check(task, victim_options)
+    defence, defence_config = _defence(config.defence, task)
     resolved = {
         "env": Component(name=config.env.name, **env_options),
         "victim": Component(name=config.victim.name, **victim_options),
         "attacker": Component(name=config.attacker.name, **attacker_options),
+        "defence": defence_config,
         "placement": config.placement or victim.placement,
     }
     if not (config.episodes or config.steps):
         resolved |= length or {victim.unit: victim.default_length}
-    return Plan(config.model_copy(update=resolved), task, victim, attacker, references)
+    return Plan(config.model_copy(update=resolved), task, victim, attacker, references, defence)
+
+
+def _defence(chosen: DefenceConfig, task: Task) -> tuple[Any, DefenceConfig]:
+    if chosen.name == "none":
+        if chosen.options:
+            raise UnknownKeyError(f"defence.{min(chosen.options)} is set, but the defence is none.")
+        return None, chosen
+    defence = component("defence", chosen.name, task)
+    options = _options("defence", defence, chosen, task.defaults.get(chosen.name, {}))
+    if "share" in options:
+        raise InputError(f"defence {chosen.name} cannot have an option `share`; it reads view.share")
+    return defence, DefenceConfig(name=chosen.name, share=chosen.share, **options)
 
 
 def component(kind: Kind, name: str, task: Task) -> Any:
@@ -112,13 +131,13 @@ def component(kind: Kind, name: str, task: Task) -> Any:
             raise InputError(
                 f"victim {name} lacks the methods {', '.join(sorted(candidate.__abstractmethods__))}"
             )
-        if kind == "attacker" and not (
-            hasattr(candidate, "poison") and inspect.signature(candidate).parameters
-        ):
-            raise InputError(f"attacker {name} must be a class with __init__(view) and poison(steps)")
-        if strange := needs_of(candidate) - NEEDS.keys():
+        method = {"attacker": "poison", "defence": "filter"}.get(kind)
+        if method and not (hasattr(candidate, method) and inspect.signature(candidate).parameters):
+            raise InputError(f"{kind} {name} must be a class with __init__(view) and {method}(steps)")
+        needs = frozenset(getattr(candidate, "needs", ())) if kind == "defence" else needs_of(candidate)
+        if strange := needs - NEEDS.keys():
             raise unknown(f"need of {kind} {name}:", min(strange), NEEDS)
-        if not (lacking := needs_of(candidate) - task.offers):
+        if not (lacking := needs - task.offers):
             return candidate
         shortfalls.append(lacking)
     lacking = min(shortfalls, key=lambda lacking: (bool(lacking & {"finite", "continuous"}), len(lacking)))

@@ -1,0 +1,1 @@
+"""Attackers that know a defence, and are made to get past it."""

@@ -1,0 +1,1 @@
+"""Defences: a stage between the ledger and any learner."""
