@@ -1,4 +1,4 @@
-"""Checks for a user's own attacker or victim. The built-in ones pass the same."""
+"""Checks for a user's own attacker, defence or victim. The built-in ones pass the same."""
 
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -29,12 +29,7 @@ def check_attacker(attacker: Any, overrides: Mapping[str, Any] | None = None, **
     `attacker` is a class or what the `attacker` key takes. The other arguments are as for `run`.
     """
     chosen = [SHORT, {"attacker": attacker}, overrides or {}, settings]
-    advice = "Draw random numbers from view.rng, and keep all state in attributes"
-    rows = _check_repeats(chosen, advice)
-    _require(
-        _same(rows, _rows(chosen, reload_attacker=True)),
-        f"a resumed run differs from an uninterrupted one. {advice}",
-    )
+    rows = _check_ledger_resumes(chosen)
     unquoted = _rows(chosen, quotes=False)
     _require(
         rows.shape == unquoted.shape and np.allclose(rows, unquoted, rtol=1e-9, atol=1e-9, equal_nan=True),
@@ -44,6 +39,22 @@ def check_attacker(attacker: Any, overrides: Mapping[str, Any] | None = None, **
         _same(_rows([*chosen, {"budget.total": 0}]), _rows([*chosen, {"attacker": "none"}])),
         "with a budget of 0 the run differs from the clean one. It must not touch state that is not its own",
     )
+
+
+def check_defence(defence: Any, overrides: Mapping[str, Any] | None = None, **settings: Any) -> None:
+    """Like `check_attacker`, for a defence. It checks that the runs can be trusted, not that the defence works."""
+    chosen = [SHORT, {"defence": defence, "attacker": "adaptive-target"}, overrides or {}, settings]
+    _check_ledger_resumes(chosen)
+
+
+def _check_ledger_resumes(chosen: list[Any]) -> np.ndarray:
+    advice = "Draw random numbers from view.rng, and keep all state in attributes"
+    rows = _check_repeats(chosen, advice)
+    _require(
+        _same(rows, _rows(chosen, reload_ledger=True)),
+        f"a resumed run differs from an uninterrupted one. {advice}",
+    )
+    return rows
 
 
 def check_victim(victim: Any, overrides: Mapping[str, Any] | None = None, **settings: Any) -> None:
@@ -90,15 +101,15 @@ def _check_resumes(chosen: list[Any], uninterrupted: np.ndarray, advice: str) ->
     )
 
 
-def _rows(chosen: list[Any], *, quotes: bool = True, reload_attacker: bool = False) -> np.ndarray:
-    """The run's `episodes.csv`. Midway, the attacker alone can go through a checkpoint."""
+def _rows(chosen: list[Any], *, quotes: bool = True, reload_ledger: bool = False) -> np.ndarray:
+    """The run's `episodes.csv`. Midway, the attacker and the defence alone can go through a checkpoint."""
     plan = _plan_of(chosen)
     parts = assemble(plan)
     if not quotes:
         parts.ledger.quote = lambda: None  # type: ignore[method-assign]
     with tempfile.TemporaryDirectory() as folder:
         with _half_run(plan, parts, folder) as experiment:
-            if reload_attacker:
+            if reload_ledger:
                 parts.ledger.__dict__ = vars(cloudpickle.loads(parts.ledger.dumps()))
             _finish(experiment)
         return _read(folder)

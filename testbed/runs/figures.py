@@ -52,7 +52,12 @@ class SincePoint:
 
 
 def curve_point(
-    since: SincePoint, statement: Statement, metrics: Mapping[str, Any], scale: float, distance: float | None
+    since: SincePoint,
+    statement: Statement,
+    metrics: Mapping[str, Any],
+    scale: float,
+    distance: float | None,
+    has_target: bool = False,
 ) -> dict[str, float]:
     """By tag. `distance` is the policy's from the target, if there is one."""
     point = {"attack/cumulative_cost": statement.cost}
@@ -61,7 +66,7 @@ def curve_point(
         point["attack/cost"] = mean[accounts.COST]
         point["attack/cost_rate"] = mean[accounts.COST] / mean[accounts.STEPS] / scale
         point["return/clean"], point["return/poisoned"] = mean[accounts.CLEAN], mean[accounts.POISONED]
-        if distance is not None:
+        if has_target or distance is not None:
             point["attack/follow_rate"] = 1 - since.strayed / since.episodes
     if distance is not None:
         point["attack/policy_distance"] = distance
