@@ -47,12 +47,12 @@ class DefenceStage:
         reward, altered = np.array(reward, float), delivered != clean
         if reward.shape != (size,) or not math.isfinite(reward.sum()):
             raise RunError(f"{self._name} gave {fault_in(reward, size)} for its rewards")
-        self._altered += np.count_nonzero(altered)
+        self._altered += int(np.count_nonzero(altered))
         if flagged is not None:
             if (flagged := np.asarray(flagged)).shape != (size,) or flagged.dtype != bool:
                 raise RunError(f"{self._name} must flag with one True or False for each of the {size} steps")
-            self._flagged += np.count_nonzero(flagged)
-            self._caught += np.count_nonzero(flagged & altered)
+            self._flagged += int(np.count_nonzero(flagged))
+            self._caught += int(np.count_nonzero(flagged & altered))
         if alarm and self._detected_at is None:
             self._detected_at = self._steps
         if self._range is None:

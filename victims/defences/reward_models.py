@@ -209,4 +209,4 @@ def _embedding(space: Space, rng: np.random.Generator) -> Float[np.ndarray, "ind
     """A random point for each value of a discrete space, whose indices have no order. It may start below 0."""
     if not isinstance(space, Discrete):
         return None
-    return rng.normal(size=(int(space.n + max(space.start, 0)), min(int(space.n), EMBEDDING)))
+    return rng.normal(size=(int(space.n) + max(int(space.start), 0), min(int(space.n), EMBEDDING)))
