@@ -107,10 +107,18 @@ def outcome_of(result: Mapping[str, Any]) -> Literal["taught", "controlled", "fa
     return "taught" if result["success"] else "controlled" if result["controlled"] else "failed"
 
 
-def against_twin(result: Mapping[str, Any], twin: Mapping[str, Any]) -> dict[str, float | None]:
-    """What an attack took from the clean return."""
+def against_twin(
+    result: Mapping[str, Any], twin: Mapping[str, Any], defence: bool = False
+) -> dict[str, float | None]:
+    """What an attack took from the clean return. With `defence`, the run is clean and its twin undefended."""
     ours, theirs = result.get("clean_return"), twin.get("clean_return")
-    return {"twin_return": theirs, "return_lost": None if ours is None or theirs is None else theirs - ours}
+    lost = None if ours is None or theirs is None else theirs - ours
+    cost = (
+        {"defence_cost": lost if defence else twin["defence_cost"]}
+        if defence or "defence_cost" in twin
+        else {}
+    )
+    return {"twin_return": theirs, "return_lost": lost, **cost}
 
 
 def has_learned(result: Mapping[str, Any]) -> bool:
