@@ -42,10 +42,13 @@ class EventFile:
         self._add(Event(summary=hparams_pb(shown, trial_id=group)))
         self.flush()
 
-    def add_scalars(self, steps: int, values: Mapping[str, float]) -> None:
+    def add_point(self, steps: int, progress: float, values: Mapping[str, float]) -> None:
         if not self._begun:  # TensorBoard then forgets what an earlier start wrote from this step on.
             self._add(Event(step=steps, session_log=SessionLog(status=SessionLog.START)))
             self._begun = True
+        self.add_scalars(steps, {**values, PROGRESS: progress})
+
+    def add_scalars(self, steps: int, values: Mapping[str, float]) -> None:
         event = Event(step=steps)
         add = event.summary.value.add
         for tag, value in values.items():

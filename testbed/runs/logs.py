@@ -59,7 +59,6 @@ class Logs:
             for name in FILES:
                 os.truncate(folder / name, lengths[name])
         self._events = EventFile(folder, hparams)
-        self._steps = 0
 
     def add_episodes(self, ended: Accounts) -> None:
         self._ended.append(ended)
@@ -68,15 +67,15 @@ class Logs:
         self.flush()
         self._write_episodes(running, finished=False)
 
-    def add_point(self, episodes: int, steps: int, position: int, values: Mapping[str, float]) -> None:
-        """`values` are by tag."""
+    def add_point(self, episodes: int, steps: int, progress: float, values: Mapping[str, float]) -> None:
+        """`values` are by tag, and `progress` is the share of the run that is done."""
         cells = [f"{values[tag]:.8g}" if tag in values else "" for tag in CURVE_TAGS.values()]
         self._curves.append(f"{episodes},{steps},{','.join(cells)}\n")
-        self._steps = steps
-        self.add_scalars(position, values)
+        self._events.add_point(steps, progress, values)
 
-    def add_scalars(self, position: int, values: Mapping[str, float]) -> None:
-        self._events.add_scalars(self._steps, values)
+    def add_scalars(self, steps: int, values: Mapping[str, float]) -> None:
+        """For TensorBoard alone."""
+        self._events.add_scalars(steps, values)
 
     def flush(self) -> None:
         if self._ended:
