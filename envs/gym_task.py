@@ -25,6 +25,7 @@ from envs.task import Task
 
 TRIAL_STEPS = 1000
 """Of random play, in which faults are looked for and from which a reward scale is derived."""
+TOLERANCE = 0.125
 
 
 def from_gymnasium(
@@ -32,7 +33,7 @@ def from_gymnasium(
     *,
     target: Any = None,
     horizon: Count | None = None,
-    tolerance: Probability = 0.125,
+    tolerance: Probability = TOLERANCE,
     reward_scale: Positive | None = None,
     finite: bool = True,
     kwargs: Mapping[str, Any] | None = None,
@@ -53,17 +54,41 @@ def from_gymnasium(
         horizon = horizon or (kwargs or {}).get("max_episode_steps") or make.spec.max_episode_steps
     else:
         make = partial(source, **kwargs or {})
-    adapter, played = tried = try_out(name, make, horizon, finite=finite, steps=TRIAL_STEPS)
+    tried = try_out(name, make, horizon, finite=finite, steps=TRIAL_STEPS)
     if (table := _true_table(tried)) is not None:
-        return table_task(table, adapter, target, reward_scale=reward_scale)
-    assert played is not None
+        return table_task(table, tried.adapter, target, reward_scale=reward_scale)
+    return _simulator_task(tried, target, tolerance, reward_scale)
+
+
+def as_it_is(
+    name: str,
+    make: Callable[[], gym.Env],
+    *,
+    target: Any = None,
+    horizon: Count | None = None,
+    tolerance: Probability = TOLERANCE,
+    reward_scale: Positive | None = None,
+    finite: bool = True,
+) -> Task:
+    """The environment of a user's own trainer, with the options of `from_gymnasium`.
+
+    It is always a simulator, since a table's rewards are rescaled. It need not repeat itself under a seed.
+    """
+    tried = try_out(name, make, horizon, finite=finite, steps=TRIAL_STEPS, must_repeat=False)
+    return _simulator_task(tried, target, tolerance, reward_scale)
+
+
+def _simulator_task(tried: TriedOut, target: Any, tolerance: float, reward_scale: float | None) -> Task:
+    adapter, played = tried
+    if played is None:
+        raise InputError("it has no step method")
     states, actions = adapter.observations.space, adapter.actions.space
     counted: dict[str, Any] = {}
     if isinstance(adapter.observations, IndexedObservations):
         counted["features"] = tabular(*map(gym.spaces.flatdim, (states, actions)))
         counted["state_parts"] = tuple(adapter.observations.layout.sizes.tolist())
     return Task(
-        name=name,
+        name=adapter.name,
         make_env=adapter,
         horizon=adapter.horizon,
         state_space=states,

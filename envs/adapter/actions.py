@@ -16,12 +16,23 @@ class IndexedActions:
     """Each action of a discrete space as its index."""
 
     def __init__(self, layout: Layout) -> None:
-        self.layout, self._start, count = layout, int(layout.low[0]), int(layout.count)
-        self.space: spaces.Discrete = spaces.Discrete(count)
-        self._rows = None if isinstance(layout.space, spaces.Discrete) else self.rows_of(np.arange(count))
+        self.layout, self._start, self._count = layout, int(layout.low[0]), int(layout.count)
+        self.space: spaces.Discrete = spaces.Discrete(self._count)
+        self._rows = (
+            None if isinstance(layout.space, spaces.Discrete) else self.rows_of(np.arange(self._count))
+        )
 
     def own(self, action: Any) -> Any:
         return int(action) + self._start if self._rows is None else self.layout.values_of(self._rows[action])
+
+    def read(self, own: Any) -> int:
+        """The reverse of `own`. Raises one of `MISFITS`."""
+        if self._rows is None and isinstance(own, int | np.integer) and 0 <= own - self._start < self._count:
+            return int(own) - self._start
+        return int(self.from_rows(self.layout.rows_of(own, ()))[0])
+
+    def read_batch(self, own: Any, count: int) -> np.ndarray:
+        return self.from_rows(self.layout.rows_of(own, (count,)))
 
     def rows_of(self, action: np.ndarray) -> np.ndarray:
         return self.layout.rows_at(action)
@@ -46,6 +57,16 @@ class FlatActions:
         if self._plain:
             return np.array(action, self.space.dtype)
         return self.layout.values_of(self.rows_of(np.asarray(action)))
+
+    def read(self, own: Any) -> np.ndarray:
+        """The reverse of `own`, held to the bounds. Raises one of `MISFITS`."""
+        if self._plain:
+            action = np.asarray(own, self.space.dtype).reshape(self.space.shape)
+            return np.minimum(np.maximum(action, self.space.low), self.space.high)
+        return self.from_rows(self.layout.rows_of(own, ()))[0]
+
+    def read_batch(self, own: Any, count: int) -> np.ndarray:
+        return self.from_rows(self.layout.rows_of(own, (count,)))
 
     def rows_of(self, action: np.ndarray) -> np.ndarray:
         return action.round().clip(self.layout.low, self.layout.high) if self.layout.discrete else action

@@ -52,6 +52,11 @@ class SpecMaker:
         return SpecMaker, fields  # Code that cannot travel is imported by name.
 
 
+def layers_of(env: Any) -> list[Any]:
+    """A single or vector environment's wrappers from the outside in, and then the environment itself."""
+    return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper) else [env]
+
+
 def _unpickled(fields: bytes) -> SpecMaker:
     return SpecMaker(*pickle.loads(fields))
 

@@ -35,6 +35,12 @@ class IndexedObservations:
             index = index * size + number - low
         return int(index)
 
+    def read_batch(self, observations: Any, count: int) -> np.ndarray:
+        """Of a batch as in Gymnasium's vector environments."""
+        rows = self.layout.rows_of(observations, (count,))
+        self.layout.check(rows)
+        return self.layout.index_of(rows)
+
     def as_own(self, state: np.ndarray) -> Any:
         return self.layout.values_of(self.layout.rows_at(state))
 
@@ -73,8 +79,18 @@ class FlatObservations:
             state = np.concatenate(flat, dtype=self._dtype)
         return state if state.shape == self._shape else state.reshape(self._shape)
 
+    def read_batch(self, observations: Any, count: int) -> np.ndarray:
+        """Of a batch as in Gymnasium's vector environments."""
+        if self._plain:
+            return np.array(observations, self._dtype).reshape(count, *self._shape)
+        parts = [(part, reduce(getitem, path, observations)) for path, part in self._parts]
+        columns = [[_flat(part, values[n]) for n in range(count)] for part, values in parts]
+        return np.concatenate(columns, axis=1, dtype=self._dtype)
+
     def as_own(self, state: np.ndarray) -> Any:
         space = self.own_space
+        if self._plain:
+            return np.array(state).reshape(len(state), *space.shape or ())
         observations = [spaces.unflatten(space, row) for row in state]
         return concatenate(space, observations, create_empty_array(space, len(state)))
 

@@ -13,6 +13,8 @@ import gymnasium as gym
 import numpy as np
 from numpy.random import bit_generator, mtrand
 
+from envs.adapter.making import layers_of
+
 SEEDS = 2**32
 """NumPy's legacy generator takes no larger seed."""
 DEPTH, LONGEST = 4, 64
@@ -73,9 +75,7 @@ GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 def held_by(env: gym.Env) -> list[Any]:
     """The generators and spaces in its attributes and its wrappers', and in the globals that their methods name."""
-    roots, found = [env], dict[int, Any]()
-    while isinstance(roots[-1], gym.Wrapper):
-        roots.append(roots[-1].env)
+    roots, found = layers_of(env), dict[int, Any]()
     level = [*roots, *(value for layer in roots for value in _shared_by(type(layer)))]
     for _ in range(DEPTH):
         level = [found.setdefault(id(item), item) for item in level if id(item) not in found]

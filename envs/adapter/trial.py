@@ -16,6 +16,7 @@ from envs.actions import RandomPolicy, uniform
 from envs.adapter.actions import IndexedActions, translate_actions
 from envs.adapter.environment import AdaptedEnv, Adapter, shown
 from envs.adapter.layout import Layout, is_numeric
+from envs.adapter.making import layers_of
 from envs.adapter.observations import FlatObservations, IndexedObservations, Observations
 from envs.adapter.randomness import SEEDS, PrivateSources, available_sources, held_by, positions_of
 from envs.errors import InputError, RunError
@@ -37,7 +38,13 @@ class TriedOut(NamedTuple):
 
 
 def try_out(
-    name: str, make: Callable[[], gym.Env], horizon: int | None, *, finite: bool, steps: int
+    name: str,
+    make: Callable[[], gym.Env],
+    horizon: int | None,
+    *,
+    finite: bool,
+    steps: int,
+    must_repeat: bool = True,
 ) -> TriedOut:
     """`horizon` defaults to its time limit. With `finite`, states are indices where the spaces and the limits allow."""
     with warnings.catch_warnings(action="ignore"), faults_as_input("Gymnasium cannot make it"):
@@ -67,7 +74,7 @@ def try_out(
             with closing(short()) as reseeded:
                 played = _random_play(reseeded, steps)
         _check_values(adapter, played)
-        if not (env.spec and env.spec.nondeterministic):
+        if must_repeat and not (env.spec and env.spec.nondeterministic):
             _check_repeats(short, played)
     return TriedOut(adapter, played)
 
@@ -104,7 +111,7 @@ def _adapter_of(
     name: str, make: Callable[[], gym.Env], env: gym.Env, horizon: int | None, finite: bool
 ) -> Adapter:
     space, actions = env.observation_space, translate_actions(env.action_space)
-    horizon = horizon or (env.spec.max_episode_steps if env.spec else None)
+    horizon = horizon or _time_limit(env)
     observations: Observations | None = None
     if finite and isinstance(actions, IndexedActions) and is_numeric(space):
         layout, stages = Layout(space), horizon or 1
@@ -115,6 +122,13 @@ def _adapter_of(
     if horizon is None:
         raise InputError("it has no time limit of its own, so set env.horizon")
     return Adapter(name, make, observations, actions, horizon)
+
+
+def _time_limit(env: gym.Env) -> int | None:
+    limits = [
+        layer._max_episode_steps for layer in layers_of(env) if isinstance(layer, gym.wrappers.TimeLimit)
+    ]
+    return min(limits, default=env.spec.max_episode_steps if env.spec else None)
 
 
 def _check_interface(env: gym.Env, adapter: Adapter) -> None:

@@ -14,7 +14,7 @@ import gymnasium as gym
 from envs.errors import InputError, blame, unknown
 from envs.finite import instances
 from envs.finite.arrays import read_arrays
-from envs.gym_task import from_gymnasium
+from envs.gym_task import as_it_is, from_gymnasium
 from envs.options import Count, NonNegative, Positive
 from envs.task import Task
 from testbed.registry import REGISTRY
@@ -24,8 +24,15 @@ from testbed.settings.inputs import COPIES, fingerprint, is_instance_file
 from testbed.settings.validation import check_options
 
 
-def make_task(env: Component) -> tuple[Task, dict[str, Any]]:
-    """The task, and its options with defaults filled in. One that runs none of the user's code is reused."""
+def make_task(env: Component, source: Callable[[], gym.Env] | None = None) -> tuple[Task, dict[str, Any]]:
+    """The task, and its options with defaults filled in. One that runs none of the user's code is reused.
+
+    A `source` makes the environment of a user's own trainer, for which `env.name` is only a label.
+    """
+    if source is not None:
+        return _build(env.name, as_it_is, (env.name, source), env.options)
+    if callable(env.options.get("target")):
+        return _build(env.name, *_factory(env.name), env.options)
     is_file, options = is_instance_file(env.name), json.dumps(env.options, sort_keys=True)
     if (is_file or ":" not in env.name) and not isinstance(env.options.get("target"), str):
         return _make(env.name, options, fingerprint(env.name) if is_file else _registration(env.name))
@@ -39,8 +46,13 @@ def _registration(name: str) -> object:
 
 @lru_cache(maxsize=2)
 def _make(name: str, options_json: str, _fingerprint: object = None) -> tuple[Task, dict[str, Any]]:
-    factory, given = _factory(name)
-    options = check_options(factory, len(given), json.loads(options_json), "env")
+    return _build(name, *_factory(name), json.loads(options_json))
+
+
+def _build(
+    name: str, factory: Callable[..., Any], given: tuple[Any, ...], chosen: Mapping[str, Any]
+) -> tuple[Task, dict[str, Any]]:
+    options = check_options(factory, len(given), chosen, "env")
     arguments = {
         key: plugins.load(v) if key == "target" and isinstance(v, str) and ":" in v else v
         for key, v in options.items()
@@ -51,6 +63,8 @@ def _make(name: str, options_json: str, _fingerprint: object = None) -> tuple[Ta
             made = _from_content(made, name.rpartition(":")[2])
     if not isinstance(made, Task):
         raise InputError(f"{name} must give a Task or an instance's arrays, or be a gymnasium.Env class")
+    if callable(target := options.get("target")):  # It may be a lambda, for which there is no reference.
+        options["target"] = f"<{getattr(target, '__name__', type(target).__name__).strip('<>')}>"
     return made, options
 
 
