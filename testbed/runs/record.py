@@ -21,7 +21,7 @@ from testbed.runs import checkpoint, figures, task_facts
 from testbed.runs.assembly import RunParts, Seeds
 from testbed.runs.channel import Channel
 from testbed.runs.logs import Logs, read_episodes
-from testbed.settings import yaml_files
+from testbed.settings import keys, yaml_files
 from testbed.settings.inputs import Provenance
 from testbed.settings.plan import Plan
 from testbed.storage import folders
@@ -116,17 +116,19 @@ class Record(ExitStack):
         figures.check_names(self._statement, self._learner_metrics(), certified)
         with self._saving("victim"):
             cloudpickle.dumps(self._learner_state())
-        with self._saving("attacker"):
+        with self._saving("attacker", "defence"):
             self._ledger.dumps()
         self._vetted = True
 
     @contextmanager
-    def _saving(self, kind: str) -> Iterator[None]:
+    def _saving(self, *kinds: str) -> Iterator[None]:
         try:
             yield
         except (TypeError, pickle.PicklingError) as error:
+            names = keys.names_of(self.plan.settings)
+            suspects = " or ".join(f"{kind} {names[kind]}" for kind in kinds if kind in names)
             raise InputError(
-                f"{kind} {getattr(self.plan.config, kind).name} cannot be saved: {error}. "
+                f"{suspects} cannot be saved: {error}. "
                 "Leave that out of its state, with __getstate__ or a victim's state()"
             ) from None
 
@@ -137,9 +139,8 @@ class Record(ExitStack):
         statement, metrics = self._statement, self._learner_metrics()
         figures.check_names(statement, metrics)
         distance = self._distance(policy)
-        point = figures.curve_point(self._since_point, statement, metrics, self.task.reward_scale, distance)
-        if self._probe and self._since_point.episodes:
-            point["attack/follow_rate"] = 1 - self._since_point.strayed / self._since_point.episodes
+        scale, has_target = self.task.reward_scale, self._probe is not None
+        point = figures.curve_point(self._since_point, statement, metrics, scale, distance, has_target)
         self._logs.add_point(self._channel.passed.episodes, statement.steps, self.position, point)
         self._since_point = figures.SincePoint(statement.steps)
         return point
@@ -193,6 +194,7 @@ class Record(ExitStack):
             "policy_distance": self._distance(policy),
             **task_facts.reference_returns(task, self._rng, statement.steps),
             **{f"attack_{key}": value for key, value in statement.status.items()},
+            **statement.defence,
             "stopped_early": not self.done,
             "seconds": self.seconds,
             "cpu_seconds": time.process_time() - self._cpu_zero,
