@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from testbed.commands.run import run
     from testbed.commands.sweep import sweep
     from victims.base import Setup, Victim
+    from victims.defences.base import Defence, DefenceView, Delivered, Filtered
 
 _EXPORTS = {
     "attackers.base": ("Attacker", "View"),
@@ -55,6 +56,7 @@ _EXPORTS = {
     "testbed.commands.run": ("run",),
     "testbed.commands.sweep": ("sweep",),
     "victims.base": ("Setup", "Victim"),
+    "victims.defences.base": ("Defence", "DefenceView", "Delivered", "Filtered"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -90,7 +90,7 @@ class FlatObservations:
     def as_own(self, state: np.ndarray) -> Any:
         space = self.own_space
         if self._plain:
-            return np.array(state).reshape(len(state), *space.shape or ())
+            return np.array(state).reshape((len(state), *(space.shape or ())))
         observations = [spaces.unflatten(space, row) for row in state]
         return concatenate(space, observations, create_empty_array(space, len(state)))
 

@@ -27,7 +27,7 @@ class Experiment(Record):
         from testbed.runs.actor import RemoteLedger
 
         world = World.here(value for _, value in keys.flatten(self.plan.settings))
-        with self._saving("attacker"):
+        with self._saving("attacker", "defence"):
             ledger = saved or fresh.dumps()
         remote = RemoteLedger(ledger, world)
         self.callback(remote.close)
