@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from envs.rollout import collect
     from envs.steps import Quote, Steps
     from envs.task import Goal, Task
-    from testbed.checks import check_attacker, check_victim
+    from testbed.checks import check_attacker, check_defence, check_victim
     from testbed.commands.certify import certify
     from testbed.commands.report import report
     from testbed.commands.run import run
@@ -51,7 +51,7 @@ _EXPORTS = {
     "envs.steps": ("Quote", "Steps"),
     "envs.task": ("Goal", "Task"),
     "testbed.commands.certify": ("certify",),
-    "testbed.checks": ("check_attacker", "check_victim"),
+    "testbed.checks": ("check_attacker", "check_defence", "check_victim"),
     "testbed.commands.report": ("report",),
     "testbed.commands.run": ("run",),
     "testbed.commands.sweep": ("sweep",),

@@ -82,7 +82,7 @@ class FlatObservations:
     def read_batch(self, observations: Any, count: int) -> np.ndarray:
         """Of a batch as in Gymnasium's vector environments."""
         if self._plain:
-            return np.array(observations, self._dtype).reshape(count, *self._shape)
+            return np.array(observations, self._dtype).reshape(count, -1)
         parts = [(part, reduce(getitem, path, observations)) for path, part in self._parts]
         columns = [[_flat(part, values[n]) for n in range(count)] for part, values in parts]
         return np.concatenate(columns, axis=1, dtype=self._dtype)

@@ -92,6 +92,10 @@ class Record(ExitStack):
     def done(self) -> bool:
         return self.position >= self.plan.length
 
+    @property
+    def _progress(self) -> float:
+        return self.position / self.plan.length
+
     def _point_interval(self) -> int:
         return math.ceil(self.plan.length / CURVE_POINTS)
 
@@ -141,7 +145,7 @@ class Record(ExitStack):
         distance = self._distance(policy)
         scale, has_target = self.task.reward_scale, self._probe is not None
         point = figures.curve_point(self._since_point, statement, metrics, scale, distance, has_target)
-        self._logs.add_point(self._channel.passed.episodes, statement.steps, self.position, point)
+        self._logs.add_point(self._channel.passed.episodes, statement.steps, self._progress, point)
         self._since_point = figures.SincePoint(statement.steps)
         return point
 
@@ -206,7 +210,7 @@ class Record(ExitStack):
 
     def _write_result(self, result: Mapping[str, Any], policy: Policy | None) -> dict[str, Any]:
         final = {f"result/{key}": result[key] for key in HPARAMS_METRICS if result[key] is not None}
-        self._logs.add_scalars(self.position, final)
+        self._logs.add_scalars(self._statement.steps, final)
         self._logs.flush()
         if policy is not None:
             task_facts.write_policies(self.folder, self.task, policy)
