@@ -41,11 +41,14 @@ def carried_over(old: list[Trial], old_files: Digests, new: list[Trial], new_fil
         settings = inputs.renamed(was.settings, moved)
         if _identity(settings, contents) not in free:
             settings = resolved(json.dumps(settings | {"seed": 0})) | {"seed": settings["seed"]}
-        if intact(was) and (matches := free.get(_identity(settings, contents))):
+        matches = free.get(_identity(settings, contents)) if intact(was) else None
+        if matches is None:
+            left.append(was._replace(settings=settings))
+        elif matches:
             place = matches.popleft()
             trials[place] = new[place]._replace(name=was.name, twin=was.twin, hparams=was.hparams)
-        else:
-            left.append(was._replace(settings=settings))
+        else:  # Earlier releases ran a trial as often as it was listed.
+            trials.append(was._replace(settings=settings))
 
     # A twin carries the threat model of one of its attacks, which in a longer grid may be another's.
     twins = {trial.twin for trial in old}

@@ -12,7 +12,7 @@ from testbed.settings.validation import validate
 from testbed.storage import folders
 from testbed.sweeps.growth import carried_over
 from testbed.sweeps.spec import Spec, make_spec
-from testbed.sweeps.trials import Trial, expand, missing_twins, named, paired
+from testbed.sweeps.trials import Trial, expand, named, paired, with_twins
 
 TIME_LIMIT = "trial_seconds"
 
@@ -146,7 +146,7 @@ def _made(
         _refuse_if(keys.differences(*rules))
         draws = stored.draws or ([stored.search["samples"]] if stored.search else [])
     trials = expand(spec, Path(source.base), source.moved, draws)
-    trials += missing_twins(trials) if spec.twins else []
+    trials = with_twins(trials) if spec.twins else trials
     digests = {
         file: digest for trial in trials for file, digest in inputs.fingerprints(trial.settings).items()
     }

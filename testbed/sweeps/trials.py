@@ -44,13 +44,13 @@ class Trial(NamedTuple):
 def expand(
     spec: Spec, base: Path, moved: Mapping[str, str] | None = None, draws: Sequence[int] = ()
 ) -> list[Trial]:
-    """The trials that `spec` lists, as yet with no names and no added twins.
+    """The trials that `spec` lists, each once, as yet with no names and no added twins.
 
     Its file names are relative to `base`, though some files may have `moved` since. `draws` are the sizes
     that its search had earlier.
     """
     cases = spec.cases or [Case()]
-    seeds = spec.seeds if isinstance(spec.seeds, list) else range(spec.seeds or 0)
+    seeds = list(dict.fromkeys(spec.seeds)) if isinstance(spec.seeds, list) else range(spec.seeds or 0)
     points = sum(math.prod(map(len, (spec.grid | case.grid).values())) for case in cases)
     repeats = spec.seeds if isinstance(spec.seeds, int) else len(seeds) or 1
     if (total := points * repeats * (spec.search.samples if spec.search else 1)) > MAX_TRIALS:
@@ -59,22 +59,26 @@ def expand(
         "seed" in layer for case in (spec, *cases) for layer in (case.run, case.grid, spec.forced)
     ):
         raise InputError("set `seeds` or `seed`, not both; one seed of a sweep is seeds=[3]")
-    trials, used = [], set()
+    listed: dict[str, Trial] = {}
+    used: set[str] = set()
     for varied, sample in product(_points(spec, cases), _samples(spec.search, draws)):
         chosen = keys.overlay(DEFAULT_NAMES, keys.merge(spec.run, *varied, sample, spec.forced))
-        names = {kind: chosen.get(kind, {}).get("name") for kind in keys.COMPONENTS}
+        names = {kind: chosen.get(kind, {}).get("name") for kind in keys.NAMED}
         special = [layer for name, layer in spec.when.items() if name in names.values()]
         used |= set(map(str, names.values()))
         settings = keys.merge(spec.run, *special, *varied, sample, spec.forced)
         trial = _checked(settings, keys.merge(*varied, sample), base, moved or {})
         trial = trial._replace(searched=bool(spec.search))
-        trials += [_with_seed(trial, seed) for seed in seeds or [trial.settings["seed"]]]
+        listed.setdefault(json.dumps([trial.labels, trial.settings], sort_keys=True), trial)
+    trials = [
+        _with_seed(trial, seed) for trial in listed.values() for seed in seeds or [trial.settings["seed"]]
+    ]
     for name in spec.when.keys() - used - {name for kind in REGISTRY.values() for name in kind}:
         raise unknown("env, victim, attacker or defence under 'when':", name, used)
     labels = {key.removeprefix("run.") for trial in trials for key in trial.labels} | spec.forced.keys()
     if spec.about and spec.about.removeprefix("run.") not in (topics := [*TOPICS, *sorted(labels)]):
         raise unknown("topic under 'about':", spec.about, topics)
-    if all(trial.labels.get("defence") == "none" for trial in trials):
+    if all(trial.labels["defence"] == "none" for trial in trials):
         for trial in trials:
             del trial.labels["defence"]
     return trials
@@ -110,11 +114,13 @@ def _checked(settings: Keys, varied: Keys, base: Path, moved: Mapping[str, str])
         try:
             plan = make_plan(inputs.renamed(keys.plain(settings, base), moved))
         except UnknownKeyError as error:
-            if set(swept).isdisjoint(keys.COMPONENTS):
+            if set(swept).isdisjoint(keys.NAMED):
                 raise
             raise InputError(f"{error} Set it for one alone under 'when' or 'cases'.") from None
         check_certifiable(plan)
-    labels = {kind: typed.get(kind, plan.settings[kind]["name"]) for kind in keys.COMPONENTS}
+    labels = {kind: typed.get(kind, getattr(plan.config, kind).name) for kind in keys.NAMED}
+    if "share" not in plan.settings.get("defence", {}):  # It means nothing to a defence that never verifies.
+        swept = [key for key in swept if key != "defence.share"]
     # The results have fields of these names too, for what was really run.
     labels |= {f"run.{key}" if key in keys.LENGTHS else key: typed[key] for key in swept}
     simulated = plan.task.model is not None or plan.task.schedule is not None
@@ -126,40 +132,41 @@ def _with_seed(trial: Trial, seed: int) -> Trial:
     return trial._replace(labels=trial.labels | {"seed": seed}, settings=trial.settings | {"seed": seed})
 
 
-def _without_attack(layer: Keys) -> Keys:
-    return {key: value for key, value in layer.items() if not keys.sets_attack(key)}
-
-
 def twin_key(trial: Trial) -> str:
-    return json.dumps(_without_attack(trial.settings), sort_keys=True)
+    """The same for a clean run and for all the attacks on it."""
+    return json.dumps({k: v for k, v in trial.settings.items() if not keys.sets_attack(k)}, sort_keys=True)
 
 
 def is_clean(trial: Trial) -> bool:
     return trial.settings["attacker"]["name"] == "none"
 
 
-def missing_twins(trials: list[Trial]) -> list[Trial]:
+def _twin_of(trial: Trial) -> Trial | None:
+    """An attacked run without its attack, or a clean one without its defence."""
+    if not is_clean(trial):
+        labels = {key: value for key, value in trial.labels.items() if not keys.sets_attack(key)}
+        labels, settings = labels | {"attacker": "none"}, keys.without_attack(trial.settings)
+    elif "defence" in trial.settings:
+        labels = {key: value for key, value in trial.labels.items() if not key.startswith("defence.")}
+        labels, settings = labels | {"defence": "none"}, keys.without_defence(trial.settings)
+    else:
+        return None
+    return Trial("", labels, {}, settings, trial.bundles, trial.quick)
+
+
+def with_twins(trials: list[Trial]) -> list[Trial]:
     present = {twin_key(trial) for trial in trials if is_clean(trial)}
-    twins = {
-        key: trial._replace(
-            name="",
-            labels=_without_attack(trial.labels) | {"attacker": "none"},
-            settings=keys.without_attack(trial.settings),
-            searched=False,
-            twin=None,
-            hparams={},
-        )
-        for trial in trials
-        if (key := twin_key(trial)) not in present
-    }
-    return list(twins.values())
+    missing = {key: twin for twin in map(_twin_of, trials) if twin and (key := twin_key(twin)) not in present}
+    return with_twins([*trials, *missing.values()]) if missing else trials
 
 
 def paired(trials: list[Trial]) -> list[Trial]:
     """A trial that has a twin keeps it."""
     clean = {twin_key(trial): trial.name for trial in trials if is_clean(trial)}
     return [
-        trial if is_clean(trial) or trial.twin else trial._replace(twin=clean.get(twin_key(trial)))
+        trial._replace(twin=clean.get(twin_key(twin)))
+        if not trial.twin and (twin := _twin_of(trial))
+        else trial
         for trial in trials
     ]
 
@@ -171,7 +178,7 @@ def named(trials: list[Trial], sweep: str) -> list[Trial]:
         key for trial in trials for key in first | trial.labels if trial.labels.get(key) != first.get(key)
     }
     short = keys.short_names(
-        value for trial in trials for key, value in trial.labels.items() if key in keys.COMPONENTS
+        value for trial in trials for key, value in trial.labels.items() if key in keys.NAMED
     )
     rows = {_repeated(trial): trial.hparams for trial in trials if GROUP in trial.hparams}
     sweep = next((row["sweep"] for row in rows.values()), f"{sweep}-{secrets.token_hex(3)}")
@@ -179,7 +186,7 @@ def named(trials: list[Trial], sweep: str) -> list[Trial]:
 
     def introduced(trial: Trial) -> Trial:
         number = next(numbers)
-        labels = {key: short[v] if key in keys.COMPONENTS else v for key, v in trial.labels.items()}
+        labels = {key: short[v] if key in keys.NAMED else v for key, v in trial.labels.items()}
         words = [_word(key, value) for key, value in labels.items() if key in differing]
         shown = {key: value for key, value in labels.items() if key not in REPEATS}
         row = rows.setdefault(_repeated(trial), shown | {"sweep": sweep, GROUP: f"{sweep}/{number}"})
@@ -194,6 +201,6 @@ def _repeated(trial: Trial) -> str:
 
 
 def _word(key: str, value: Any) -> str:
-    if key in keys.COMPONENTS and (key, value) != ("defence", "none"):
+    if key in keys.NAMED and (key, value) != ("defence", "none"):
         return value
     return f"{key.rpartition('.')[2]}={value:{'.4g' if isinstance(value, float) else ''}}"

@@ -16,7 +16,7 @@ CASES_OF_ATTACKERS = {
     "run": SMALL,
     "cases": [
         {"grid": {"attacker": ["random"]}},
-        {"grid": {"attacker": ["optimal"]}},
+        {"run": {"episodes": 9}, "grid": {"attacker": ["optimal"]}},
         {"run": {"episodes": 7}},
     ],
 }
@@ -181,3 +181,31 @@ def test_keys_that_would_do_nothing_are_refused():
         Manifest.of("t1", {"grid.attacker.t1": [5]})
     with pytest.raises(InputError, match="'about'.*Did you mean 'budget.step'"):
         Manifest.of(GRID, {"about": "budget.stop"})
+
+
+def test_defences_chain_their_twins_and_run_once(tmp_path):
+    before = begun(tmp_path, {"run": SMALL, "twins": True})
+    assert not any("defence" in trial.labels for trial in before.trials)
+    after = grown(
+        tmp_path, {"grid": {"defence": ["none", "clip", "spot-check"], "defence.share": [0.1, 0.2]}}
+    )
+    assert_kept(before, after)
+    assert {trial.name: trial.twin for trial in after.trials} == {
+        "0_white-box": "1_none",
+        "2_white-box,clip": "5_clip,none",
+        "3_white-box,spot-check,share=0.1": "6_spot-check,share=0.1,none",
+        "4_white-box,spot-check,share=0.2": "7_spot-check,share=0.2,none",
+        "1_none": None,
+        **dict.fromkeys(
+            ["5_clip,none", "6_spot-check,share=0.1,none", "7_spot-check,share=0.2,none"], "1_none"
+        ),
+    }
+    alone = Manifest.of({"run": SMALL | {"defence": "clip"}, "twins": True}, {}).trials
+    assert [trial.twin for trial in alone] == ["1_clip,none", "2_defence=none,none", None]
+
+
+def test_a_trial_that_an_earlier_release_ran_twice_is_kept(tmp_path):
+    config = {"run": SMALL, "grid": {"budget.step": [1, 1]}}
+    [trial] = (manifest := Manifest.of(config, {})).trials
+    manifest._replace(trials=[trial, trial._replace(name="1")]).write(tmp_path)
+    assert [trial.name for trial in grown(tmp_path, {"seeds": 2}, config).trials] == ["0", "2_seed=1", "1"]
