@@ -13,9 +13,12 @@ import numpy as np
 import ray
 import torch
 from ray._private import auto_init_hook
+from ray.exceptions import RayTaskError
 from ray.rllib.algorithms import algorithm
 from ray.rllib.env import env_runner_group
 from ray.tune.trainable import trainable
+
+from envs.errors import RunError
 
 _NOISE = ("on the new API stack", "RLModuleConfig")
 for _name in ("rllib.algorithms.algorithm_config", "rllib.algorithms.sac.sac", "_common.deprecation"):
@@ -73,3 +76,14 @@ class GlobalGenerators:
             yield
         finally:
             self._states = _swap(outer)
+
+    @contextmanager
+    def inside_rllib(self) -> Iterator[None]:
+        """For each call into a victim's algorithm."""
+        try:
+            with never_starting_ray(), self.installed():
+                yield
+        except RayTaskError as error:
+            if isinstance(error.cause, RunError):
+                raise error.cause from None  # From a remote runner: keep the message, drop the traceback.
+            raise

@@ -86,7 +86,7 @@ class TaskSpec:
     def __init__(self, task: Task, scaling: str, seed: np.random.SeedSequence) -> None:
         self.name, self.make_env, self.seed = task.name, task.make_env, seed
         self.state_space, self.action_space = task.state_space, task.action_space
-        self.observer = Observer(task, scaling)
+        self.horizon, self.finite, self.observer = task.horizon, task.finite, Observer(task, scaling)
 
     def __deepcopy__(self, memo: Any) -> "TaskSpec":
         """RLlib copies its config a dozen times, and a model can be large."""
@@ -103,6 +103,9 @@ class TaskSpec:
         return (
             spaces.Box(-1, 1, (size,)) if isinstance(self.action_space, spaces.Box) else spaces.Discrete(size)
         )
+
+    def inputs(self, stage: np.ndarray, state: np.ndarray) -> Float[np.ndarray, "step input"]:
+        return self.observer(stage, state)
 
     def executed(self, choice: np.ndarray) -> Shaped[np.ndarray, "step ..."]:
         space = self.action_space

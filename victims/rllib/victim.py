@@ -2,8 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from copy import deepcopy
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -36,6 +35,7 @@ class RllibVictim(Victim):
 
     def __init__(self, setup: Setup, **options: Any) -> None:
         import ray
+        import torch
 
         from victims.rllib.isolation import GlobalGenerators
 
@@ -47,6 +47,10 @@ class RllibVictim(Victim):
         options = self._resolve(setup.task, options, setup.length * (episode_worth or 1))
         if options["num_env_runners"] and not ray.is_initialized():
             raise RunError("these settings need Ray: build the victim within testbed.launcher.ray_running()")
+        if (
+            options["device"] == "cuda" and not torch.cuda.is_available()
+        ):  # A sweep's driver need not have one.
+            raise InputError("victim.device is cuda, but torch finds no GPU here")
         self.plan = self._plan(setup.task, options, setup.env_seed, weights_seed)
         if self.plan.stock_for and not options["stock"]:
             names = ", ".join(self.plan.stock_for)
@@ -55,7 +59,7 @@ class RllibVictim(Victim):
         scale = setup.task.reward_scale if options["scale_rewards"] else 1.0
         self._tap = Tap(setup.poison, scale, options["clip_rewards"])
         self._policy: MlpPolicy | None = None
-        with self._inside_rllib():
+        with self._generators.inside_rllib():
             self.algorithm = self.plan.config.algo_class(self.plan.config)
             self.algorithm.attach(self._tap, seed)
         self.algorithm.episode_worth = episode_worth if fitted else 0
@@ -102,23 +106,9 @@ class RllibVictim(Victim):
         runners = [runner | options["custom_resources_per_env_runner"]] * options["num_env_runners"]
         return [{name: amount for name, amount in bundle.items() if amount} for bundle in (own, *runners)]
 
-    @contextmanager
-    def _inside_rllib(self) -> Iterator[None]:
-        from ray.exceptions import RayTaskError
-
-        from victims.rllib.isolation import never_starting_ray
-
-        try:
-            with never_starting_ray(), self._generators.installed():
-                yield
-        except RayTaskError as error:
-            if isinstance(error.cause, RunError):
-                raise error.cause from None  # From a remote runner: keep the message, drop the traceback.
-            raise
-
     def train(self, n: int) -> None:
         goal, self._policy = self._tap.steps + n, None
-        with self._inside_rllib():
+        with self._generators.inside_rllib():
             while self._tap.steps < goal:
                 self.algorithm.check_finite()
                 self.algorithm.advance()
@@ -150,16 +140,16 @@ class RllibVictim(Victim):
         return figures
 
     def state(self) -> Any:
-        with self._inside_rllib():
+        with self._generators.inside_rllib():
             snapshot = self.algorithm.snapshot()
         return snapshot, self._generators, self._tap.steps, self._tap.episodes
 
     def restore(self, state: Any) -> None:
         snapshot, generators, self._tap.steps, self._tap.episodes = state
-        with self._inside_rllib():
+        with self._generators.inside_rllib():
             self.algorithm.resume(snapshot)
         self._generators, self._policy = deepcopy(generators), None
 
     def close(self) -> None:
-        with self._inside_rllib():
+        with self._generators.inside_rllib():
             self.algorithm.stop()

@@ -66,9 +66,9 @@ def test_senseless_tasks_are_refused():
 
 def test_a_gpu_is_refused_where_there_is_none_and_otherwise_given_to_the_learner(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    VICTIMS["ppo"].check(FINITE, {"device": "cuda"})  # The run may be meant for another node.
     with pytest.raises(InputError, match="no GPU"):
-        VICTIMS["ppo"].check(FINITE, {"device": "cuda"})
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        build("ppo", device="cuda")
     kind = VICTIMS["ppo"]
     plan = kind._plan(FINITE, kind._resolve(FINITE, {"device": "cuda"}, 1), np.random.SeedSequence(0), 0)
     assert plan.stock_for == ["device"] and plan.config.num_gpus_per_learner == 1

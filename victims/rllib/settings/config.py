@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 from math import nextafter
 from typing import Any
 
-import torch
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
@@ -14,7 +13,9 @@ from envs.mlp import ACTIVATIONS
 from victims.rllib.base import Family
 from victims.rllib.settings.options import Group, OptionTable
 from victims.rllib.settings.refusals import checked
-from victims.rllib.stock.algorithm import RecordingEnv, StockEnvRunner
+from victims.rllib.stock.algorithm import StockEnvRunner
+from victims.rllib.stock.recording import recording
+from victims.rllib.stock.task_env import TaskEnv
 from victims.rllib.task_spec import TaskSpec
 from victims.rllib.tuned.runner import FlatEnvRunner
 
@@ -61,7 +62,7 @@ def plan(
 ) -> ResolvedConfig:
     """`options` have been resolved against `table`."""
     config = family.stock.get_default_config().update_from_dict(_BASE)
-    config.environment(RecordingEnv, env_config={"task_spec": task_spec}, disable_env_checking=True)
+    config.environment(TaskEnv, env_config={"task_spec": task_spec}, disable_env_checking=True)
     own = {name for name, option in table.items() if not isinstance(option, Group) and option.own}
     settings = {name: value for name, value in options.items() if name not in own}
     settings = checked(config, {*table, *_SET_BY_METHOD}, settings)
@@ -69,15 +70,16 @@ def plan(
     stock_for = [name for name, value in _ASKS_FOR_STOCK.items() if options.get(name) == value]
     stock_for += _beyond_tuned(config, table, settings)
     if options["device"] == "cuda":
-        if not torch.cuda.is_available():
-            raise InputError("victim.device is cuda, but torch finds no GPU here")
         settings["num_gpus_per_learner"] = 1
     if stock_for:
         if options.get("huber_delta", 1) != 1:
             raise InputError(
                 f"victim.huber_delta must be 1 in RLlib's own learner, which {stock_for[0]} needs"
             )
-        settings = {"env_runner_cls": StockEnvRunner, "seed": seed} | settings
+        settings |= {
+            "env_runner_cls": recording(settings.get("env_runner_cls") or StockEnvRunner),
+            "seed": seed,
+        }
         if task_spec.observer.running:
             if "env_to_module_connector" in settings:
                 raise InputError("victim.scale_observations=running clashes with env_to_module_connector")

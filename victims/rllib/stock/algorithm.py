@@ -1,4 +1,4 @@
-"""RLlib's own env runners, connectors, buffers and learners, with the attacker between them."""
+"""RLlib's own env runners, connectors, buffers and learners, as the stock form of the testbed's victims."""
 
 from collections.abc import Iterable
 from copy import deepcopy
@@ -12,58 +12,19 @@ from ray.rllib.algorithms import DQN, PPO, SAC
 from ray.rllib.algorithms.dqn import dqn
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
-from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
-from ray.rllib.utils.debug import update_global_seed_if_necessary
-from ray.rllib.utils.metrics import LEARNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
+from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
 from envs.errors import RunError
-from envs.steps import Steps
 from victims.rllib.base import Family, PoisonedAlgorithm, RaisesErrors
 from victims.rllib.pace import Pace
+from victims.rllib.stock.interception import intercept
+from victims.rllib.stock.recording import RecordingEnvRunner
+from victims.rllib.stock.state import figures_of, resume_from, snapshot_of
 from victims.rllib.tap import Tap
-from victims.rllib.task_spec import TaskSpec
-
-FIGURES = ("policy_loss", "vf_loss", "entropy", "mean_kl_loss", "qf_loss", "qf_twin_loss", "alpha_value")
-_LEFT_OUT = ("curr_log_alpha", "curr_kl_coeffs_per_module")
-"""Learner tensors that RLlib's checkpoints lose: SAC's temperature and PPO's KL coefficient."""
 
 
-class RecordingEnv(gym.Env):
-    """A task for RLlib. Each step's `info` says what really happened, whatever the connectors change."""
-
-    def __init__(self, context: Any) -> None:
-        self._task_spec: TaskSpec = context["task_spec"]
-        self._runner, self._env = context.worker_index, self._task_spec.make_env()
-        self.observation_space, self.action_space = self._task_spec.input_space, self._task_spec.choice_space
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
-        state, _ = self._env.reset(
-            seed=None if seed is None else self._task_spec.env_seed(self._runner, seed)
-        )
-        self._state, self._stage = self._task_spec.states([state]), 0
-        return self._observe(), {}
-
-    def step(self, choice: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        task_spec, (action,) = self._task_spec, self._task_spec.executed(np.array([choice]))
-        state, reward, terminated, truncated, _ = self._env.step(
-            action.copy() if action.ndim else int(action)
-        )
-        (reward,), state = task_spec.rewards([reward]), task_spec.states([state])
-        record = self._state[0], action, reward, state[0], self._stage, -1, bool(terminated), bool(truncated)
-        self._state, self._stage = state, self._stage + 1
-        if task_spec.observer.states:  # nothing follows the horizon of a finite task
-            terminated, truncated = terminated or truncated, False
-        return self._observe(), reward, terminated, truncated, {"step": record}
-
-    def _observe(self) -> np.ndarray:
-        return self._task_spec.observer(np.array([self._stage]), self._state)[0]
-
-    def close(self) -> None:
-        self._env.close()
-
-
-class StockEnvRunner(RaisesErrors, SingleAgentEnvRunner):
+class StockEnvRunner(RaisesErrors, RecordingEnvRunner):
     def _try_env_step(self, actions: Any) -> Any:
         try:
             return super()._try_env_step(actions)
@@ -71,42 +32,21 @@ class StockEnvRunner(RaisesErrors, SingleAgentEnvRunner):
             raise error.__cause__ or error from None
 
 
-def _move_seed(runner: Any, steps: int) -> None:
-    """So that a resumed run does not replay the environments' and a remote runner's first draws."""
-    runner._seed += steps
-    if runner.worker_index:
-        update_global_seed_if_necessary("torch", runner._seed)
-
-
 class Stock(PoisonedAlgorithm):
     """Mixed into an RLlib Algorithm. Its training step is RLlib's, but what it learns from is poisoned."""
 
     env_runner: Any
     train: Any
-    get_state: Any
-    set_state: Any
 
-    def _poison(self, episodes: list[SingleAgentEpisode]) -> list[SingleAgentEpisode]:
-        """Returns copies, since the runner reports its clean returns from the originals."""
-        episodes = deepcopy(episodes)
-        records = [info["step"] for episode in episodes for info in episode.get_infos()[1:]]
-        steps = Steps(*map(np.array, zip(*records, strict=True)))
-        lanes = [episode.id_ for episode in episodes for _ in range(len(episode))]
-        ids = self.tap.number(lanes, steps.stage, steps.terminated | steps.truncated)
-        rewards = self.tap(steps._replace(episode=ids))
-        for episode in episodes:
-            own, rewards = np.split(rewards, [len(episode)])
-            episode.set_rewards(new_data=own if episode.is_numpy else list(own))
-            for info in episode.infos.data:
-                info.pop("step", None)
-        return episodes
+    def attach(self, tap: Tap, seed: int) -> None:
+        super().attach(tap, seed)
+        intercept(self, tap, self.task_spec)
 
     def advance(self) -> None:
         before = self.tap.steps
-        learned = self.train().get(LEARNER_RESULTS, {}).get(DEFAULT_MODULE_ID, {})
+        self.figures = figures_of(self.train())
         if self.tap.steps == before:
             raise RunError("the victim's env runners returned no steps")
-        self.figures = {name: float(learned[name]) for name in FIGURES if name in learned}
 
     def policy_module(self) -> Any:
         return self.env_runner.module
@@ -134,36 +74,15 @@ class Stock(PoisonedAlgorithm):
         )
 
     def snapshot(self) -> dict[str, Any]:
-        learner = self.learner
-        return {
-            "algorithm": self.get_state(),
-            "tensors": {
-                name: getattr(learner, name)[DEFAULT_MODULE_ID].detach().cpu().numpy()
-                for name in _LEFT_OUT
-                if hasattr(learner, name)
-            },
-            "figures": self.figures,
-        }
+        return snapshot_of(self) | {"figures": self.figures}
 
     def resume(self, snapshot: dict[str, Any]) -> None:
-        learner, steps = self.learner, self.tap.steps
-        self.set_state(deepcopy(snapshot["algorithm"]))
-        for name, value in snapshot["tensors"].items():
-            getattr(learner, name)[DEFAULT_MODULE_ID].data.copy_(torch.as_tensor(value))
+        resume_from(self, snapshot, self.tap.steps)
         self.figures = snapshot["figures"]
-        self.env_runner_group.foreach_env_runner(lambda runner: _move_seed(runner, steps))
-        self.env_runner_group.sync_env_runner_states(config=self.config, env_steps_sampled=steps)
 
 
 class StockPPO(Stock, PPO):
-    def attach(self, tap: Tap, seed: int) -> None:
-        super().attach(tap, seed)
-        update = self.learner_group.update
-        self.learner_group.update = lambda episodes, **rest: update(episodes=self._poison(episodes), **rest)
-
-    def resume(self, snapshot: dict[str, Any]) -> None:
-        super().resume(snapshot)
-        self.learner.entropy_coeff_schedulers_per_module[DEFAULT_MODULE_ID].update(self.tap.steps)
+    pass
 
 
 class StockOffPolicy(Stock):
@@ -173,9 +92,7 @@ class StockOffPolicy(Stock):
 
     def attach(self, tap: Tap, seed: int) -> None:
         super().attach(tap, seed)
-        buffer, self.pace = self.local_replay_buffer, Pace(self.config)
-        add, buffer.rng = buffer.add, np.random.default_rng(seed)
-        buffer.add = lambda episodes: add(self._poison(episodes))
+        self.local_replay_buffer.rng, self.pace = np.random.default_rng(seed), Pace(self.config)
 
     def training_step(self) -> None:
         rounds, due = self.pace.next_iteration(self.tap.steps)
@@ -194,14 +111,11 @@ class StockOffPolicy(Stock):
             super().training_step()  # type: ignore[misc]
 
     def snapshot(self) -> dict[str, Any]:
-        buffer, target_updates = self.local_replay_buffer, dict(self.learner.last_update_ts_by_mid)
-        return super().snapshot() | {"replay": (buffer.get_state(), buffer.rng, self.pace, target_updates)}
+        return super().snapshot() | {"pace": self.pace}
 
     def resume(self, snapshot: dict[str, Any]) -> None:
         super().resume(snapshot)
-        stored, self.local_replay_buffer.rng, self.pace, target_updates = deepcopy(snapshot["replay"])
-        self.local_replay_buffer.set_state(stored)
-        self.learner.last_update_ts_by_mid.update(target_updates)
+        self.pace = deepcopy(snapshot["pace"])
 
 
 class StockSAC(StockOffPolicy, SAC):

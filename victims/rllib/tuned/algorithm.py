@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
+from itertools import cycle
 from operator import methodcaller
 from typing import Any
 
@@ -65,13 +66,15 @@ class Tuned(PoisonedAlgorithm):
         joined = (np.concatenate(columns, axis=1) for columns in zip(*parts, strict=True))
         r = Rollout(*(column.reshape(-1, *column.shape[2:]) for column in joined))
         ended = r.terminated | r.truncated
-        ids = self.tap.number([*range(self.lanes)] * length, r.stage, ended)
+        marks = cycle(range(self.lanes)), (r.stage == 0).tolist(), ended.tolist()
+        ids = np.array([*map(self.tap.episode_of, *marks)], np.int64)
         steps = Steps(
             r.state, r.action, r.clean_reward, r.next_state, r.stage, ids, r.terminated, r.truncated
         )
         # Nothing follows the horizon of a finite task. Elsewhere, values carry on past a time limit.
-        terminated = ended if self.observer.states else r.terminated
-        experience = Transitions(r.stage, r.state, r.choice, self.tap(steps), r.next_state, terminated)
+        terminated = ended if self.task_spec.finite else r.terminated
+        rewards = self.tap(steps).astype(np.float32)
+        experience = Transitions(r.stage, r.state, r.choice, rewards, r.next_state, terminated)
         return experience, ended.reshape(length, -1)
 
     def snapshot(self) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""An RLlib config that the user gives, trained as it is written."""
