@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from envs.errors import InputError, blame
-from testbed.settings import yaml_files
+from testbed.settings import rllib_configs, yaml_files
 from testbed.storage.migrations import current_settings
 
 COMPONENTS = ("env", "victim", "attacker")
@@ -61,6 +61,8 @@ def plain(value: Any, base: Path | None = None) -> Any:
         return [plain(item, base) for item in value]
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if rllib_configs.is_config(value):
+        return rllib_configs.hold(value)
     if callable(value):
         if "<" in (name := getattr(value, "__qualname__", "<")):
             raise InputError(

@@ -15,6 +15,7 @@ from testbed.settings import plugins
 from testbed.settings.config import DEFAULT_NAMES, Component, DefenceConfig, RunConfig
 from testbed.settings.keys import LENGTHS, NAMED, merge, overlay, plain
 from testbed.settings.tasks import make_task
+from testbed.settings.trainers import WHAT_A_VICTIM_IS, OwnTrainer, named_trainer, with_its_env
 from testbed.settings.validation import check_options, validate
 from victims.base import Unit, Victim
 
@@ -46,7 +47,11 @@ class Plan:
 
     @property
     def uses_ray(self) -> bool:
-        return self.config.placement == "actor" or len(self.bundles) > 1
+        return (
+            self.config.placement == "actor"
+            or len(self.bundles) > 1
+            or getattr(self.victim, "needs_ray", False)
+        )
 
     @property
     def bundles(self) -> list[dict[str, float]]:
@@ -64,13 +69,16 @@ class Plan:
         return plain({key: content[key] for key in NAMED if key in content} | content)
 
 
-def make_plan(settings: Mapping[str, Any]) -> Plan:
+def make_plan(settings: Mapping[str, Any], trainer: OwnTrainer | None = None) -> Plan:
+    """With a `trainer`, the victim's name is only a label."""
     given = merge(settings)
+    if trainer := trainer or named_trainer(given.get("victim")):
+        given = with_its_env(given, trainer)
     config = validate(RunConfig, overlay(DEFAULT_NAMES, given))
-    task, env_options = make_task(config.env)
+    task, env_options = make_task(config.env, trainer and trainer.source)
     if task.finite and task.model is None and "victim" not in given:  # LSVI-UCB is simulated on a model.
         config = config.model_copy(update={"victim": Component(name="q-learning")})
-    victim = component("victim", config.victim.name, task)
+    victim = trainer.victim if trainer else component("victim", config.victim.name, task)
     attacker = component("attacker", config.attacker.name, task)
     if getattr(attacker, "white_box", False) and not config.certify:
         raise InputError(
@@ -78,7 +86,9 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
         )
     victim_defaults = overlay(victim.defaults(task), plain(task.defaults.get(config.victim.name, {})))
     length = {key: victim_defaults.pop(key) for key in LENGTHS if key in victim_defaults}
-    victim_options = _options("victim", victim, config.victim, victim_defaults)
+    victim_options = dict(
+        trainer.options if trainer else _options("victim", victim, config.victim, victim_defaults)
+    )
     attacker_options = _options(
         "attacker", attacker, config.attacker, task.defaults.get(config.attacker.name, {})
     )
@@ -126,7 +136,7 @@ def component(kind: Kind, name: str, task: Task) -> Any:
     shortfalls = []
     for candidate in candidates:
         if kind == "victim" and not (inspect.isclass(candidate) and issubclass(candidate, Victim)):
-            raise InputError(f"victim {name} must be a subclass of testbed.Victim")
+            raise InputError(f"victim {name} {WHAT_A_VICTIM_IS}")
         if kind == "victim" and inspect.isabstract(candidate):
             raise InputError(
                 f"victim {name} lacks the methods {', '.join(sorted(candidate.__abstractmethods__))}"

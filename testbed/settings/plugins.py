@@ -16,6 +16,7 @@ import gymnasium as gym
 
 from envs.errors import InputError, unknown
 from testbed import PACKAGES
+from testbed.settings import rllib_configs
 from testbed.settings.keys import FILE
 
 PRIVATE = "_plugins_"
@@ -42,6 +43,9 @@ def load(reference: str) -> Any:
     """Its definition as of now, so that an edited file or a redefined class takes effect."""
     if reference in _adopted:
         return _adopted[reference]
+    if reference.startswith(rllib_configs.PREFIX):
+        _loaded[reference] = None, rllib_configs.held(reference)
+        return _loaded[reference][1]
     where, _, name = reference.rpartition(":")
     module, home = _import(reference)
     try:
@@ -51,7 +55,7 @@ def load(reference: str) -> Any:
             key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__
         ]
         raise InputError(f"{where}: {unknown('name', name, own)}") from None
-    if not callable(found):
+    if not (callable(found) or rllib_configs.is_config(found)):
         raise InputError(f"{reference} is a {type(found).__name__}, not a class or function")
     _remember(reference, home, found)
     return found

@@ -1,41 +1,38 @@
-"""RLlib config objects among the settings. Each stands there under a name that says what it holds."""
+"""RLlib config objects among the settings: a name that stands for each, and what a run's folder says of it."""
 
 import hashlib
 import inspect
 import json
+import math
 import sys
 from collections.abc import Mapping
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any
 
 from envs.errors import InputError
 
 PREFIX = "rllib:"
+LONGEST = 200
+"""Of a setting's value in `config.yaml`."""
 
 _held: dict[str, Any] = {}
 
 
 def config_class() -> Any:
-    """RLlib's `AlgorithmConfig`. Until someone has imported RLlib, a class of which nothing is an instance."""
-    module = sys.modules.get("ray.rllib.algorithms.algorithm_config")
-    return getattr(module, "AlgorithmConfig", ())
+    """RLlib's `AlgorithmConfig`, for `isinstance`. Until someone has imported RLlib, nothing can be one."""
+    return getattr(sys.modules.get("ray.rllib.algorithms.algorithm_config"), "AlgorithmConfig", ())
 
 
 def is_config(value: object) -> bool:
     return isinstance(value, config_class())
 
 
-def name_of(config: Any) -> str:
-    """Such as `rllib:PPO-3fa2c1d0`. Configs that differ in a setting differ in it, and no process changes it."""
-    kind = getattr(config.algo_class, "__name__", config.algo_class)
-    content = json.dumps(_described(config), sort_keys=True)
-    return f"{PREFIX}{kind}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
-
-
 def hold(config: Any) -> str:
-    """Gives the name under which `held` finds a copy of it."""
-    name = name_of(config)
+    """Gives the name, such as `rllib:PPO-3fa2c1d0`, under which `held` finds a copy. Equal configs share it."""
+    name = (
+        f"{PREFIX}{getattr(config.algo_class, '__name__', config.algo_class)}-{_digest(summary_of(config))}"
+    )
     _held[name] = config.copy(copy_frozen=False)
     return name
 
@@ -49,9 +46,26 @@ def held(name: str) -> Any:
     return _held[name]
 
 
+def summary_of(config: Any) -> dict[str, Any]:
+    """The settings in which it differs from its class's defaults, each as a number or a line of text."""
+    usual, summary = _described(vars(type(config)())), {}
+    for key, value in _described(vars(config)).items():
+        if key not in ("_is_frozen", "algo_class", "class") and value != usual.get(key):
+            text = json.dumps(value, sort_keys=True) if isinstance(value, list | dict) else value
+            too_long = isinstance(text, str) and len(text) > LONGEST
+            summary[key.lstrip("_")] = f"{text[:LONGEST]}…#{_digest(text)}" if too_long else text
+    return summary
+
+
+def _digest(described: Any) -> str:
+    return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:8]
+
+
 def _described(value: Any, within: tuple[int, ...] = ()) -> Any:
-    """As plain data. Code counts by its name, and by the values that it closes over."""
-    if value is None or isinstance(value, str | int | float):
+    """As plain data that is the same in every process."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    if value is None or type(value) in (str, int, bool):
         return value
     if id(value) in within:
         return None
@@ -64,13 +78,32 @@ def _described(value: Any, within: tuple[int, ...] = ()) -> Any:
         return sorted(map(str, map(inner, value)))
     if isinstance(value, partial):
         return inner([value.func, value.args, value.keywords])
-    if inspect.isfunction(value):
-        constants = [constant for constant in value.__code__.co_consts if not inspect.iscode(constant)]
-        closed = inspect.getclosurevars(value).nonlocals
-        return [value.__qualname__, value.__code__.co_names, inner([constants, closed, value.__defaults__])]
-    if is_config(value) or (is_dataclass(value) and not inspect.isclass(value)):
-        return inner({key: item for key, item in vars(value).items() if key != "_is_frozen"})
-    if hasattr(value, "tolist") and not inspect.isclass(value):
+    if inspect.isclass(value) or inspect.isroutine(value):
+        return _code(value, inner)
+    if is_dataclass(value):
+        return inner(
+            {f.name: item for f in fields(value) if (item := getattr(value, f.name)) is not f.default}
+        )
+    if hasattr(value, "tolist"):
         return inner(value.tolist())
-    plain = not inspect.isclass(value) and " at 0x" not in (text := repr(value))
-    return text if plain else getattr(value, "__qualname__", type(value).__qualname__)
+    if " at 0x" in (text := repr(value)):
+        return f"{type(value).__qualname__}#{_digest(inner(getattr(value, '__dict__', {})))}"
+    return text
+
+
+def _code(value: Any, inner: Any) -> str:
+    """Its name. A lambda, or what a function makes, is also told apart by what it uses."""
+    name = value.__qualname__
+    if "<" not in name:
+        return name
+    functions = filter(inspect.isfunction, vars(value).values() if inspect.isclass(value) else [value])
+    used = [
+        (
+            function.__code__.co_names,
+            [constant for constant in function.__code__.co_consts if not inspect.iscode(constant)],
+            inspect.getclosurevars(function).nonlocals,
+            function.__defaults__,
+        )
+        for function in functions
+    ]
+    return f"{value.__name__}#{_digest(inner(used))}"

@@ -20,15 +20,6 @@ def check_config(config: Any) -> None:
         raise refusal(reason)
 
 
-def check_valid(config: Any) -> None:
-    """What RLlib would raise once it was building the algorithm."""
-    try:
-        config.copy(copy_frozen=False).validate()
-    except (ValueError, TypeError, AssertionError) as error:
-        reason = str(error).split("\nTo suppress")[0]
-        raise InputError(f"RLlib refuses the victim's settings: {reason}") from None
-
-
 def check_algorithm(algorithm: Any) -> None:
     """What only shows once it is built."""
     buffer = algorithm.local_replay_buffer

@@ -15,9 +15,11 @@ from ray.rllib.algorithms import DQN, IMPALA
 from envs.errors import RunError
 from envs.task import Task
 from victims.base import Setup, Victim
+from victims.rllib.exported.module_policy import ModulePolicy
 from victims.rllib.given.environment import OwnTerms
-from victims.rllib.given.refusals import algorithm_class, check_algorithm, check_config, check_valid
+from victims.rllib.given.refusals import algorithm_class, check_algorithm, check_config
 from victims.rllib.isolation import GlobalGenerators, never_starting_ray
+from victims.rllib.settings.refusals import refused_by_rllib
 from victims.rllib.stock.interception import Translation, intercept
 from victims.rllib.stock.recording import recording
 from victims.rllib.stock.state import figures_of, resume_from, snapshot_of
@@ -38,6 +40,8 @@ class ConfigVictim(Victim):
     evaluated = True
     resumes_exactly = False
     config: ClassVar[Any]
+    needs_ray: ClassVar[bool]
+    """Even with no remote runner or learner."""
 
     @classmethod
     def of(cls, config: Any) -> type["ConfigVictim"]:
@@ -54,8 +58,8 @@ class ConfigVictim(Victim):
     def check(cls, task: Task, options: Mapping[str, Any]) -> None:
         if cls.config.env is None:
             check_task(task)
-        with never_starting_ray():
-            check_valid(cls.config)
+        with never_starting_ray(), refused_by_rllib():
+            cls.config.copy(copy_frozen=False).validate()
 
     @classmethod
     def resources(cls, options: Mapping[str, Any]) -> list[dict[str, float]]:
@@ -79,7 +83,7 @@ class ConfigVictim(Victim):
             self._translation = OwnTerms.of(setup.task)
         self._generators, self._tap = GlobalGenerators(config.seed), Tap(setup.poison)
         self._figures: dict[str, float] = {}
-        self._policy: Any = None
+        self._policy: ModulePolicy | None = None
         with self._generators.inside_rllib():
             self.algorithm = config.build_algo(use_copy=False)
         try:
@@ -102,10 +106,12 @@ class ConfigVictim(Victim):
                 elif time.monotonic() > deadline:
                     raise RunError(f"the victim's env runners returned no steps in {STARVED_SECONDS} seconds")
 
-    def export(self) -> Any:
+    def export(self) -> ModulePolicy:
         if self._policy is None:
             with deepcopy(self._generators).inside_rllib():
-                self._policy = policy_of(self.algorithm, self._translation)
+                self._policy = ModulePolicy.of(
+                    self.algorithm, self._translation.inputs, self._translation.executed
+                )
         return self._policy
 
     def act(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:

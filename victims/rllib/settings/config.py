@@ -12,7 +12,7 @@ from envs.errors import InputError
 from envs.mlp import ACTIVATIONS
 from victims.rllib.base import Family
 from victims.rllib.settings.options import Group, OptionTable
-from victims.rllib.settings.refusals import checked
+from victims.rllib.settings.refusals import checked, refused_by_rllib
 from victims.rllib.stock.algorithm import StockEnvRunner
 from victims.rllib.stock.recording import recording
 from victims.rllib.stock.task_env import TaskEnv
@@ -117,7 +117,7 @@ def _apply(config: Any, settings: dict[str, Any]) -> None:
     ]:
         settings["replay_buffer_config"] = config.replay_buffer_config | buffer
     settings["train_batch_size_per_learner"] = settings["train_batch_size"]
-    try:
+    with refused_by_rllib():
         for name, value in settings.items():
             if value == -1:  # RLlib's mark of a deprecated setting, which it would drop
                 value = nextafter(-1, 0)
@@ -126,6 +126,3 @@ def _apply(config: Any, settings: dict[str, Any]) -> None:
             else:
                 setattr(config, name, value)
         config.validate()
-    except (ValueError, TypeError, AssertionError, AttributeError) as error:
-        reason = str(error).split("\nTo suppress")[0]
-        raise InputError(f"RLlib refuses the victim's settings: {reason}") from None

@@ -1,6 +1,7 @@
 """RLlib's config takes any name and value, and its new API stack ignores many. These checks do not."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from difflib import get_close_matches
 from fnmatch import fnmatch
@@ -77,6 +78,15 @@ def checked(config: Any, declared: Collection[str], settings: Mapping[str, Any])
                 f"victim.{name} cannot be set: only ppo makes epochs (see victim.updates_per_step)"
             )
     return settings
+
+
+@contextmanager
+def refused_by_rllib() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, AssertionError, AttributeError) as error:
+        reason = str(error).split("\nTo suppress")[0]
+        raise InputError(f"RLlib refuses the victim's settings: {reason}") from None
 
 
 def _check_network(network: Mapping[str, Any]) -> None:

@@ -44,7 +44,8 @@ def snapshot_of(algorithm: Any) -> dict[str, Any]:
 def resume_from(algorithm: Any, snapshot: dict[str, Any], steps: int) -> None:
     snapshot = deepcopy(snapshot)
     algorithm.set_state(snapshot["algorithm"])
-    _each_learner(algorithm, partial(_put_back, *snapshot["learner"], steps))
+    tensors, target_updates = snapshot["learner"]
+    _each_learner(algorithm, partial(_put_back, tensors, target_updates, steps))
     if snapshot["replay"]:
         stored, algorithm.local_replay_buffer.rng = snapshot["replay"]
         algorithm.local_replay_buffer.set_state(stored)
