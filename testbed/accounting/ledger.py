@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -12,7 +13,7 @@ from attackers.base import Attacker
 from envs.errors import RunError
 from envs.steps import Quote, Steps
 from envs.task import Task
-from testbed.accounting.accounts import WIDTH, Accounts, book
+from testbed.accounting.accounts import ID, WIDTH, Accounts, book
 from testbed.accounting.defence_stage import UNDEFENDED, DefenceStage, fault_in
 
 
@@ -75,14 +76,15 @@ class Ledger:
             self._totals,
         )
 
-    def __call__(self, steps: Steps) -> Float[np.ndarray, "step"]:
+    def __call__(self, steps: Steps, wanted: np.ndarray | None = None) -> Float[np.ndarray, "step"]:
+        """`wanted` is the attacker's answer, where a `Tab` has asked for it already."""
         clean, size = np.array(steps.clean_reward, float), steps.size
         if clean.shape != (size,) or not math.isfinite(clean.sum()):
             raise RunError(f"{self._env_name} gave {fault_in(clean, size)} for its rewards")
         if steps.next_state.dtype.kind == "f" and not np.isfinite(steps.next_state).all():
             raise RunError(f"{self._env_name} gave NaN or infinity in an observation")
         shown = Steps(*[column.copy() for column in steps])  # An attacker that writes to them harms no one.
-        wanted = self._wanted(shown)
+        wanted = self._wanted(shown) if wanted is None else wanted
         if self._promised is not None:
             promised, self._promised = clean + self._promised[steps.stage, steps.state, steps.action], None
             if (np.abs(wanted - promised) > 1e-9 * (self._scale + np.abs(clean))).any():
@@ -147,10 +149,16 @@ class Ledger:
         defence = self.defence.figures() if self.defence else UNDEFENDED
         return Statement(ended, int(steps), int(altered), cost, split, status, defence)
 
-    def abandon(self) -> Accounts:
-        """Closes the accounts of the episodes that are still running, and gives them."""
-        running, self._running = self._running, np.empty((0, WIDTH))
-        return running
+    def balances(self) -> tuple[Any, Accounts, np.ndarray]:
+        """Copies of the last three arguments of `book`."""
+        return self._limits, self._running.copy(), self._totals.copy()
+
+    def abandon(self, episodes: Sequence[int] | None = None) -> Accounts:
+        """Closes the accounts of the episodes that are still running, or of those among `episodes`, and gives them."""
+        ids = self._running[:, ID]
+        chosen = np.isin(ids, ids if episodes is None else episodes)
+        closed, self._running = self._running[chosen], self._running[~chosen]
+        return closed
 
     def dry_run(self, steps: Steps) -> Accounts:
         """What a frozen copy of the attacker would do to these whole episodes. Nothing is booked."""

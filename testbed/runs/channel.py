@@ -25,6 +25,10 @@ class Passed:
     """Those that ended."""
     quote_request: bool = False
 
+    def add(self, steps: Steps) -> None:
+        self.steps += steps.size
+        self.episodes += int(np.count_nonzero(np.logical_or(steps.terminated, steps.truncated)))
+
 
 class Channel:
     """The `poison` of a victim's `Setup`. It counts what passes, which saves asking a ledger in another process."""
@@ -36,8 +40,7 @@ class Channel:
     def __call__(self, steps: Steps) -> np.ndarray:
         self._fetched.clear()
         rewards = self._ledger(steps)
-        self.passed.steps += steps.size
-        self.passed.episodes += int(np.count_nonzero(np.logical_or(steps.terminated, steps.truncated)))
+        self.passed.add(steps)
         return rewards
 
     def quote(self) -> Quote | None:
