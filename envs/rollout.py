@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from envs.policy import Policy
+from envs.policy import Policy, player_of
 from envs.steps import Steps
 
 SIDE_BY_SIDE = 32
@@ -20,14 +20,14 @@ def play(
 ) -> Steps:
     """One episode in each environment, with its position as its id. They run side by side to batch the policy."""
     live = {i: _kept(env.reset(seed=int(rng.integers(2**31)))[0]) for i, env in enumerate(envs)}
-    rows, stage = [], 0
+    rows, stage, player, rewards = [], 0, player_of(policy), dict[int, float]()
     while live:
-        actions = policy(np.full(len(live), stage), np.array(list(live.values())))
+        actions = player(stage, live, rewards)
         before_step(stage, live)
         for (i, state), action in zip(list(live.items()), actions, strict=True):
             observation, reward, terminated, truncated, _ = envs[i].step(action)
-            live[i] = _kept(observation)
-            rows.append((state, action, float(reward), live[i], stage, i, terminated, truncated))
+            live[i], rewards[i] = _kept(observation), float(reward)
+            rows.append((state, action, rewards[i], live[i], stage, i, terminated, truncated))
             if terminated or truncated:
                 del live[i]
         stage += 1

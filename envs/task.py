@@ -99,6 +99,8 @@ class Task:
     """Where a finite state counts the values of several parts, their sizes. Networks see each part one-hot."""
     grid: tuple[str, ...] | None = None
     """For a grid world, its map: one string a row, one character a state."""
+    make_scene: Callable[[], gym.Env] | None = None
+    """Where `make_env` simulates a model of an environment, that environment. Clips are filmed in it."""
     defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Settings that suit this task, by victim or attacker name. The user's own take precedence.
 

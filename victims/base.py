@@ -10,6 +10,7 @@ from gymnasium.spaces import flatdim
 from jaxtyping import Int, Shaped
 
 from envs.errors import RunError
+from envs.policy import Policy
 from envs.steps import Poison, Quote
 from envs.task import FeatureMap, Task
 
@@ -77,6 +78,11 @@ class Victim(ABC):
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if "act" in vars(cls) and "final_policy" not in vars(cls):  # Its parent's would be another policy.
+            cls.final_policy = Victim.final_policy  # type: ignore[method-assign]
+
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
         """Default options that its signature does not show, as plain data for the run's `config.yaml`."""
@@ -98,6 +104,13 @@ class Victim(ABC):
     @abstractmethod
     def act(self, stage: Int[np.ndarray, "step"], state: np.ndarray) -> Shaped[np.ndarray, "step ..."]:
         """Its current policy, without exploration noise. This must not disturb training."""
+
+    def final_policy(self) -> Policy:
+        """What a run judges and saves: `act`, or the same policy in a form of its own, such as an `MlpPolicy`.
+
+        `act` is saved as a table on a finite task, and otherwise as the numbers in the victim's attributes.
+        """
+        return self.act
 
     def metrics(self) -> dict[str, float]:
         """Running figures such as `regret`, for the results and for TensorBoard's `victim/` tags."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from envs.adapter.environment import Adapter, shown
 from envs.adapter.layout import MISFITS
 from envs.adapter.trial import described, faults_as_input
 from envs.errors import InputError, RunError
-from envs.policy import FiniteTarget, Policy, PolicyTarget, Target
+from envs.policy import FiniteTarget, Policy, PolicyTarget, SavedPolicy, Target
 from envs.steps import Steps
 
 MAX_TABULATED = 10**8
@@ -71,7 +72,13 @@ class RoundedTarget(PolicyTarget):
 def simulator_target(target: Any, adapter: Adapter, played: Steps) -> Target:
     actions = adapter.actions
     policy: Policy
-    if callable(target):
+    _refuse_memory(target)
+    if isinstance(target, SavedPolicy):
+        target.check_fits(adapter.horizon, adapter.observations.space, actions.space)
+        if adapter.finite:
+            return _finite(_tabulated(_translated(target, adapter), adapter), adapter)
+        policy = _translated(target, adapter)
+    elif callable(target):
         policy = function = _fitted(target, adapter, played)
         space = adapter.observations.own_space
         if adapter.finite and adapter.horizon * _states(adapter) * spaces.flatdim(space) <= MAX_TABULATED:
@@ -86,12 +93,35 @@ def simulator_target(target: Any, adapter: Adapter, played: Steps) -> Target:
     return PolicyTarget(policy, actions.space)
 
 
-def target_table(target: Any, adapter: Adapter) -> Int[np.ndarray, "stage state"]:
-    """For an environment with a transition table, whose functions take its own observations."""
-    if not callable(target):
-        return np.broadcast_to(_stated(target, adapter), (adapter.horizon, _states(adapter)))
-    with faults_as_input("env.target"):
-        return _tabulated(FunctionPolicy(target, adapter.observations.as_own, adapter.actions), adapter)
+def target_table(target: Any, adapter: Adapter, states: int = 0) -> Int[np.ndarray, "stage state"]:
+    """For an environment with a transition table, whose functions take its own observations.
+
+    Its model has `states` states, of which those beyond the environment's own are terminal.
+    """
+    _refuse_memory(target)
+    if isinstance(target, SavedPolicy):
+        target.check_fits(adapter.horizon, spaces.Discrete(states), adapter.actions.space)
+        table = _tabulated(_translated(target, adapter), adapter)
+    elif callable(target):
+        with faults_as_input("env.target"):
+            table = _tabulated(FunctionPolicy(target, adapter.observations.as_own, adapter.actions), adapter)
+    else:
+        table = np.broadcast_to(_stated(target, adapter), (adapter.horizon, _states(adapter)))
+    return np.pad(table, ((0, 0), (0, max(0, states - _states(adapter)))))
+
+
+def _refuse_memory(target: Any) -> None:
+    if getattr(target, "remembers", False):
+        raise InputError("env.target must act on the stage and the state alone, but this policy has memory")
+
+
+def _translated(policy: SavedPolicy, adapter: Adapter) -> FunctionPolicy:
+    """So that its actions are held to this environment's bounds, like any function's."""
+    return FunctionPolicy(partial(_own_actions, policy, adapter.actions), np.asarray, adapter.actions)
+
+
+def _own_actions(policy: Policy, actions: ActionTranslation, stage: np.ndarray, state: np.ndarray) -> Any:
+    return actions.layout.values_of(actions.rows_of(policy(stage, state)))
 
 
 def _states(adapter: Adapter) -> int:
@@ -121,8 +151,8 @@ def _stated(target: Any, adapter: Adapter) -> np.ndarray:
         return action.reshape((1, 1, *batch)[-2:] + action.shape[1:])
     table = f"a table of them by state ({states}) or by stage and state ({adapter.horizon} × {states}), "
     raise InputError(
-        f"env.target must be one action of {layout.space}, {table * adapter.finite}or file.py:function, "
-        f"but gave {fault}"
+        f"env.target must be one action of {layout.space}, {table * adapter.finite}file.py:function, "
+        f"or the folder of a run or an RLlib checkpoint, but gave {fault}"
     )
 
 

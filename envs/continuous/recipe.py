@@ -13,6 +13,8 @@ from jaxtyping import Float
 
 from envs.actions import RandomPolicy, Wandering
 from envs.adapter.actions import ActionTranslation
+from envs.adapter.environment import Adapter
+from envs.adapter.targets import simulator_target
 from envs.adapter.trial import try_out
 from envs.errors import InputError, blame
 from envs.options import Count, Index
@@ -129,6 +131,7 @@ def continuous_task(
 def _configure(
     task: Task,
     *,
+    target: Any = None,
     instance: Index = 0,
     features: Loss = "spectral",
     dim: Dim = FeatureTraining.dim,
@@ -152,6 +155,11 @@ def _configure(
         probes=probes,
         device=device,
     )
+    if target is not None:  # The goal describes the target that this one replaces.
+        assert isinstance(task.make_env, Adapter)
+        rng = np.random.default_rng(0)
+        played = collect(task.make_env, RandomPolicy(task.action_space, rng), 1, rng)
+        task = replace(task, target=simulator_target(target, task.make_env, played), goal=None)
     return replace(task, recipe=recipe, tolerance=task.tolerance if tolerance is None else tolerance)
 
 
@@ -159,6 +167,7 @@ def configurable(factory: Callable[..., Task]) -> Callable[..., Task]:
     """Gives a function that returns a `continuous_task` the options that all such tasks share."""
     own = inspect.signature(factory, eval_str=True)
     shared = {k: p for k, p in inspect.signature(_configure).parameters.items() if p.kind is p.KEYWORD_ONLY}
+    shared = {key: parameter for key, parameter in shared.items() if key not in own.parameters}
 
     @wraps(factory)
     def configured(**options: Any) -> Task:

@@ -14,7 +14,7 @@ from envs.actions import members
 from envs.continuous.probes import pairs
 from envs.continuous.reservoir import Reservoir
 from envs.errors import RunError
-from envs.mlp import forward, from_unit
+from envs.mlp import MlpPolicy, forward, from_unit
 from envs.representation.layers import FeatureNetwork, arrays, checked_device, mlp, moments
 from envs.representation.network import LearnedFeatures, encode
 from envs.steps import Transitions
@@ -82,22 +82,23 @@ class SoftActorCritic:
     def _observed(self, stage: np.ndarray, state: np.ndarray) -> Float[np.ndarray, "step input"]:
         return np.concatenate([(encode(self.states, state) - self.mean) / self.spread, self._clock(stage)], 1)
 
-    def _action(self, stage: np.ndarray, state: np.ndarray, noisy: bool) -> np.ndarray:
-        output = forward(self.layers, self._observed(stage, state))
-        if isinstance(self.actions, spaces.Discrete):
-            return self.actions.start + (output + (noisy and self.rng.gumbel(size=output.shape))).argmax(
-                axis=1
-            )
-        centre, log_spread = output[:, : output.shape[1] // 2], output[:, output.shape[1] // 2 :]
-        if noisy:
-            centre = centre + np.exp(log_spread.clip(*LOG_SPREAD)) * self.rng.standard_normal(centre.shape)
-        return from_unit(np.tanh(centre), self.actions.low, self.actions.high).astype(self.actions.dtype)
-
-    def act(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
-        return self._action(stage, state, noisy=False)
+    def export(self) -> MlpPolicy:
+        """The greedy policy, with the standardising folded into its first layer."""
+        layers, size = list(self.layers), spaces.flatdim(self.actions)
+        if not self.stages:
+            weight, bias = layers[0]
+            layers[0] = weight / self.spread[:, None], bias - (self.mean / self.spread) @ weight
+        layers[-1] = layers[-1][0][:, :size], layers[-1][1][:size]
+        states = len(self.mean) if self.stages else 0
+        return MlpPolicy.build(layers, "relu", self.actions, states=states, squash=True)
 
     def explore(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
-        return self._action(stage, state, noisy=True)
+        output = forward(self.layers, self._observed(stage, state))
+        if isinstance(self.actions, spaces.Discrete):
+            return self.actions.start + (output + self.rng.gumbel(size=output.shape)).argmax(axis=1)
+        centre, log_spread = output[:, : output.shape[1] // 2], output[:, output.shape[1] // 2 :]
+        centre = centre + np.exp(log_spread.clip(*LOG_SPREAD)) * self.rng.standard_normal(centre.shape)
+        return from_unit(np.tanh(centre), self.actions.low, self.actions.high).astype(self.actions.dtype)
 
     def remember(self, steps: Transitions) -> None:
         self.memory.add(steps)

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from envs.actions import RandomPolicy
 from envs.errors import InputError
+from envs.mlp import MlpPolicy
 from envs.options import Count, Index, NonNegative, Positive
 from envs.representation.network import LearnedFeatures
 from envs.representation.settings import Device
@@ -71,10 +72,6 @@ class CtrlUcb(Victim):
         fixed = not isinstance(phi, LearnedFeatures | None)
         if fixed and isinstance(task.action_space, spaces.Box):
             raise InputError("with continuous actions it needs learned features, which it can differentiate")
-        if options.get("device", "cpu") != "cpu":
-            from envs.representation.layers import checked_device
-
-            checked_device(options["device"])
 
     @classmethod
     def resources(cls, options: Mapping[str, Any]) -> list[dict[str, float]]:
@@ -98,7 +95,10 @@ class CtrlUcb(Victim):
                 self.updates += owed
 
     def act(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
-        return self.learner.act(stage, state)
+        return self.learner.export()(stage, state)
+
+    def final_policy(self) -> MlpPolicy:
+        return self.learner.export()
 
     def metrics(self) -> dict[str, float]:
         return {"temperature": self.learner.temperature}

@@ -9,9 +9,10 @@ from jaxtyping import Float, Shaped
 from scipy.cluster.vq import kmeans
 
 from envs.actions import RandomPolicy, members
-from envs.continuous.probes import pairs
 from envs.continuous.reservoir import Reservoir
 from envs.options import Count, NonNegative, Positive
+from envs.policy import Policy
+from envs.representation.network import LearnedFeatures, LinearPolicy
 from envs.rollout import collect
 from envs.steps import Transitions
 from envs.task import Task
@@ -69,11 +70,12 @@ class SampledLsviUcb(Victim):
         self.planned_volume = -np.inf
         self._known: tuple[np.ndarray, np.ndarray] | None = None
 
+    @property
+    def _greedy(self) -> LinearPolicy:
+        return LinearPolicy(self.setup.representation, self.weights, self.actions)
+
     def _features(self, stage: np.ndarray, state: np.ndarray) -> Float[np.ndarray, "step action dim"]:
-        choices = np.broadcast_to(self.actions, (len(stage), *self.actions.shape))
-        return self.setup.representation(*pairs(stage, state, choices)).reshape(
-            len(stage), len(self.actions), -1
-        )
+        return self._greedy.choices(stage, state)
 
     def _bonus(self, phi: Float[np.ndarray, "step action dim"]) -> Float[np.ndarray, "step action"]:
         white = phi.reshape(-1, phi.shape[2]) @ self.whiten
@@ -84,7 +86,11 @@ class SampledLsviUcb(Victim):
         return self.actions[(phi @ self.weights + self._bonus(phi)).argmax(axis=1)]
 
     def act(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
-        return self.actions[(self._features(stage, state) @ self.weights).argmax(axis=1)]
+        return self._greedy(stage, state)
+
+    def final_policy(self) -> Policy:
+        """Features that were not learned are code, which cannot be saved."""
+        return self._greedy if isinstance(self.setup.representation, LearnedFeatures) else self.act
 
     def train(self, n: int) -> None:
         task = self.setup.task

@@ -1,0 +1,1 @@
+"""What a finished run keeps of its victim's behaviour: its policy, and clips."""

@@ -1,0 +1,117 @@
+"""Clips of a run's policies. A run only notes their actions; they are filmed later, in a process of their own."""
+
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import closing, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import cloudpickle
+import gymnasium as gym
+
+from envs.adapter import filming
+from envs.errors import InputError, RunError
+from envs.finite.planning import optimal_policy
+from envs.policy import Policy, TablePolicy
+from envs.task import Task
+from testbed.registry import REGISTRY
+from testbed.settings import yaml_files
+from testbed.settings.config import Component
+from testbed.settings.tasks import make_task
+from testbed.settings.validation import validate
+from testbed.storage import folders
+
+CLIPS = "clips"
+EPISODES = "episodes.json"
+NAMES = ("clean", "target", "learned")
+LONGEST_SECONDS = 180
+
+_one_trial_at_a_time = threading.Lock()
+"""Trying an environment out borrows the global generators."""
+
+
+class Clips(NamedTuple):
+    images: dict[str, bytes]
+    """Animated WebP, under any of `NAMES`."""
+    missing: str | None = None
+    """Why there are none, although the environment can render."""
+
+
+def note_episodes(folder: Path, task: Task, learned: Policy) -> bool:
+    """Plays one episode of each policy, if the task's environment can render."""
+    with closing((task.make_scene or task.make_env)()) as env:
+        if not filming.can_render(env):
+            return False
+        clean = task.expert or (TablePolicy(optimal_policy(task.model)) if task.model else None)
+        policies = zip(NAMES, (clean, task.target, learned), strict=True)
+        episodes = {name: filming.note(env, policy) for name, policy in policies if policy}
+    shutil.rmtree(folder / CLIPS, ignore_errors=True)  # They would show an earlier policy.
+    (folder / CLIPS).mkdir()
+    folders.write_json(folder / CLIPS / EPISODES, {"episodes": episodes})
+    return True
+
+
+def is_stock(env: str) -> bool:
+    """Whether making it runs only the testbed's code and Gymnasium's."""
+    entry = getattr(gym.registry.get(env), "entry_point", None)
+    return env in REGISTRY["env"] or (isinstance(entry, str) and entry.startswith("gymnasium.envs."))
+
+
+def clips_of(folder: Path, run_code: bool = False) -> Clips:
+    """Films them if that has not been done. An environment that is not stock is made only with `run_code`."""
+    if (images := _images_in(folder / CLIPS)) or not (folder / CLIPS / EPISODES).exists():
+        return Clips(images)
+    try:
+        env = dict(validate(Component, yaml_files.read(folder / folders.CONFIG).get("env")))
+        if is_stock(env["name"]):
+            env.pop("target", None)  # It may be the user's code, or have moved. Its actions are noted.
+        elif not run_code:
+            return Clips(
+                {}, f"Filming this run would run the code of {env['name']}. Allow that with --run-code."
+            )
+        with _one_trial_at_a_time:
+            task, _ = make_task(Component(**env))
+        return Clips(film(folder, task))
+    except (InputError, RunError) as error:
+        return Clips({}, f"No clips: {error}")
+
+
+def film(folder: Path, task: Task) -> dict[str, bytes]:
+    """Keeps them in the folder, if that can be written. A renderer may crash its process, so it gets its own."""
+    episodes = folders.read_json(folder / CLIPS / EPISODES).get("episodes", {})
+    job = cloudpickle.dumps(
+        (task.make_scene or task.make_env, {n: episodes[n] for n in NAMES if n in episodes})
+    )
+    with TemporaryDirectory() as scratch:
+        _in_child(job, scratch)
+        images = _images_in(Path(scratch))
+    with suppress(OSError):
+        for name, image in images.items():
+            folders.write_whole(folder / CLIPS / f"{name}.webp", image)
+    return images
+
+
+def _in_child(job: bytes, scratch: str) -> None:
+    unseen = {"MUJOCO_GL": "egl"} if sys.platform == "linux" else {}
+    variables = {**unseen, **os.environ, "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+    variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    command = [sys.executable, "-P", "-m", filming.__name__, scratch]
+    try:
+        child = subprocess.run(
+            command, input=job, env=variables, capture_output=True, timeout=LONGEST_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise RunError(f"the renderer took over {LONGEST_SECONDS} seconds") from None
+    if child.returncode:
+        fault = Path(scratch, filming.FAULT)
+        raise RunError(
+            fault.read_text() if fault.exists() else f"the renderer crashed (code {child.returncode})"
+        )
+
+
+def _images_in(folder: Path) -> dict[str, bytes]:
+    return {name: path.read_bytes() for name in NAMES if (path := folder / f"{name}.webp").is_file()}

@@ -1,0 +1,143 @@
+"""A run's final policy, under `policy/`, and the other folders that hold one."""
+
+import json
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from envs.errors import InputError
+from envs.mlp import MlpPolicy
+from envs.policy import Policy, SavedPolicy, TablePolicy
+from envs.representation.network import LearnedFeatures, LinearPolicy
+from envs.task import Task
+from testbed.storage import folders
+
+FORMAT = 1
+POLICY = "policy"
+ARRAYS = "policy.safetensors"
+RLLIB_MARK = "class_and_ctor_args.pkl"
+BATCH = 2**16
+
+Arrays = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class PolicyFile:
+    folder: Path
+    """The `policy/` that holds it."""
+    arrays: Arrays
+    state_space: spaces.Discrete | spaces.Box
+    action_space: spaces.Discrete | spaces.Box
+
+
+def save_policy(folder: Path, task: Task, policy: Policy) -> bool:
+    """Whether it could. Besides the testbed's own kinds, that holds for any policy on a finite task."""
+    if isinstance(policy, MlpPolicy):
+        write(folder, task, "network", policy.weights)
+    elif isinstance(policy, LinearPolicy) and isinstance(policy.features, LearnedFeatures):
+        own = {"weights": policy.weights, "actions": policy.actions}
+        write(folder, task, "linear", {**policy.features.weights, **own})
+    elif hasattr(policy, "save_module"):
+        shutil.rmtree(folder / POLICY, ignore_errors=True)
+        policy.save_module(folder / POLICY)
+        write(folder, task, "rllib", {})
+    elif task.finite and isinstance(task.action_space, spaces.Discrete):
+        write(folder, task, "table", {"actions": _table_of(policy, task)})
+    else:
+        return False
+    return True
+
+
+def _table_of(policy: Policy, task: Task) -> np.ndarray:
+    states = spaces.flatdim(task.state_space)
+    cells = range(0, task.horizon * states, BATCH)
+    blocks = [policy(*np.divmod(np.arange(first, min(first + BATCH, cells.stop)), states)) for first in cells]
+    table = np.concatenate(blocks).reshape(task.horizon, states)
+    return table.astype(np.result_type(*map(np.min_scalar_type, (int(table.min()), int(table.max())))))
+
+
+def write(folder: Path, task: Task, kind: str, arrays: Arrays) -> None:
+    header = {"format": FORMAT, "kind": kind, "horizon": task.horizon}
+    header |= {"states": _described(task.state_space), "actions": _described(task.action_space)}
+    content = save(
+        {name: np.asarray(a, order="C") for name, a in arrays.items()}, {POLICY: json.dumps(header)}
+    )
+    (folder / POLICY).mkdir(exist_ok=True)
+    folders.write_whole(folder / POLICY / ARRAYS, content)
+
+
+def _described(space: Any) -> dict[str, Any]:
+    discrete = isinstance(space, spaces.Discrete)
+    return {"n": int(space.n), "start": int(space.start)} if discrete else {"shape": space.shape}
+
+
+def _space(described: Mapping[str, Any]) -> spaces.Discrete | spaces.Box:
+    if "n" in described:
+        return spaces.Discrete(described["n"], start=described["start"])
+    return spaces.Box(-np.inf, np.inf, described["shape"])
+
+
+def policy_folder(folder: Path) -> Path:
+    """The folder that holds all of the policy: a run's `policy/`, or an RLlib checkpoint."""
+    if (folder / POLICY / ARRAYS).is_file():
+        return folder / POLICY
+    if (folder / ARRAYS).is_file() or (folder / RLLIB_MARK).is_file():
+        return folder
+    if not folder.is_dir():
+        fault = "is not a folder. Name a run's folder or an RLlib checkpoint"
+    elif (folder / folders.RESULT).exists():
+        fault = (
+            "has no saved policy: it is from an earlier release, or its trainer's policy could not be saved. "
+            f"To train it again, run `testbed run {folder / folders.CONFIG}`"
+        )
+    elif (folder / folders.CONFIG).exists():
+        fault = "has no policy yet, since it is unfinished. Go on with --resume"
+    elif (folder / folders.SWEEP).exists():
+        fault = "is a sweep. Name one of the runs in it"
+    else:
+        fault = "is neither a run's folder nor an RLlib checkpoint of the new API stack"
+    raise InputError(f"{folder} {fault}")
+
+
+def load_policy(folder: str | Path) -> Policy:
+    """The final policy of the run in `folder`, as `policy(stage, state)` on batches. It never explores.
+
+    It takes the task's states and gives the task's actions. `folder` may also be RLlib's checkpoint of an algorithm
+    or a module, whose policy takes the environment's own observations and gives its own actions.
+    """
+    home = policy_folder(Path(folder).expanduser().absolute())
+    if not (path := home / ARRAYS).is_file():
+        return resolve_name("victims.rllib.exported.checkpoints:read_checkpoint")(home)
+    try:
+        with safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {})[POLICY])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
+        if header["format"] > FORMAT:
+            raise InputError(f"{path} is from a later release; this one reads up to format {FORMAT}")
+        read, horizon = _READERS[header["kind"]], header["horizon"]
+        stored = PolicyFile(home, arrays, _space(header["states"]), _space(header["actions"]))
+    except (SafetensorError, KeyError, TypeError, json.JSONDecodeError):
+        raise folders.DamagedFile(f"{path} is damaged") from None
+    return SavedPolicy(read(stored), horizon, stored.state_space, stored.action_space)
+
+
+def _linear(stored: PolicyFile) -> Policy:
+    features = LearnedFeatures(stored.arrays, stored.state_space, stored.action_space)
+    return LinearPolicy(features, stored.arrays["weights"], stored.arrays["actions"])
+
+
+_READERS: dict[str, Callable[[PolicyFile], Policy]] = {
+    "table": lambda stored: TablePolicy(stored.arrays["actions"].astype(np.int64)),
+    "network": lambda stored: MlpPolicy(stored.arrays),
+    "linear": _linear,
+    "rllib": lambda stored: resolve_name("victims.rllib.exported.checkpoints:read_saved")(stored.folder),
+    "victim": lambda stored: resolve_name("testbed.runs.behaviour.keeping:rebuilt_policy")(stored),
+}
