@@ -31,6 +31,10 @@ class Steps(NamedTuple):
         return Steps(*(column[rows] for column in self))
 
     @staticmethod
+    def of(rows: Sequence[tuple]) -> "Steps":
+        return Steps(*map(np.array, zip(*rows, strict=True)))
+
+    @staticmethod
     def join(batches: Sequence["Steps"]) -> "Steps":
         return Steps(*(np.concatenate(columns) for columns in zip(*batches, strict=True)))
 

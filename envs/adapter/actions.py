@@ -32,6 +32,8 @@ class IndexedActions:
         return int(self.from_rows(self.layout.rows_of(own, ()))[0])
 
     def read_batch(self, own: Any, count: int) -> np.ndarray:
+        if count == 1 and self._rows is None and type(own) is np.ndarray and own.shape == (1,):
+            return np.array((self.read(own.item()),))
         return self.from_rows(self.layout.rows_of(own, (count,)))
 
     def rows_of(self, action: np.ndarray) -> np.ndarray:
@@ -61,12 +63,16 @@ class FlatActions:
     def read(self, own: Any) -> np.ndarray:
         """The reverse of `own`, held to the bounds. Raises one of `MISFITS`."""
         if self._plain:
-            action = np.asarray(own, self.space.dtype).reshape(self.space.shape)
-            return np.minimum(np.maximum(action, self.space.low), self.space.high)
+            return self._clipped(np.asarray(own, self.space.dtype).reshape(self.space.shape))
         return self.from_rows(self.layout.rows_of(own, ()))[0]
 
     def read_batch(self, own: Any, count: int) -> np.ndarray:
+        if self._plain and type(own) is np.ndarray and own.shape == (count, len(self.space.low)):
+            return self._clipped(own.astype(self.space.dtype, casting="same_kind"))
         return self.from_rows(self.layout.rows_of(own, (count,)))
+
+    def _clipped(self, action: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(action, self.space.low), self.space.high)
 
     def rows_of(self, action: np.ndarray) -> np.ndarray:
         return action.round().clip(self.layout.low, self.layout.high) if self.layout.discrete else action
