@@ -5,6 +5,7 @@ from jaxtyping import Float
 
 from attackers.base import View
 from attackers.baselines.distance import TwoSided
+from envs.options import Probability
 from envs.steps import Steps
 
 MEDIAN_OF = 1024
@@ -14,10 +15,12 @@ class InRange:
     """Pays the top of the task's range on the target and the bottom elsewhere, whatever the clean reward is.
 
     It is made for `clip` and `trimmed`: no reward is out of range, and none differs from its neighbours in time.
+    With `lead` below 1 the target gets only that share of the range, which suits a learner that caps its values.
     """
 
-    def __init__(self, view: View) -> None:
-        low, high = view.reward_range
+    def __init__(self, view: View, *, lead: Probability = 1.0) -> None:
+        low, top = view.reward_range
+        high = low + lead * (top - low)
         self._middle, self._sides = (
             (low + high) / 2,
             TwoSided(view, delta=(high - low) / 2 / view.reward_scale),

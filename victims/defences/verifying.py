@@ -9,6 +9,8 @@ from victims.defences.reward_models import RewardEstimate, reward_model
 
 EVEN, BY_DOUBT = 0.3, 0.6
 """The parts of the share that the lottery spreads over all steps, and by doubt. The rest is saved for surprises."""
+SAVINGS = 8
+"""Once more checks than this are saved, the lottery draws more often."""
 RESERVE = 2
 """Checks that a surprise within the range may not use up, or a poor model would starve the lottery that mends it."""
 SURPRISE = 3
@@ -57,7 +59,8 @@ class SpotCheck:
         self._estimate = estimate = self._model.predict(steps)
         variance = estimate.doubt**2 + self._rounding**2
         self._usual += min(1, steps.size * self._share / MEMORY) * (variance.sum() / steps.size - self._usual)
-        chance = self._share * (EVEN + BY_DOUBT / self._usual * variance)
+        rate = self._share * max(1, (credit - self._share * steps.size) / SAVINGS)
+        chance = rate * (EVEN + BY_DOUBT / self._usual * variance)
         self._drawn = self._rng.random(steps.size) < chance
         [drawn] = self._drawn.nonzero()
         if len(drawn) > 1:  # Or a batch's last steps would be the ones that are refused.
