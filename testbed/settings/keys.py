@@ -20,6 +20,8 @@ FILE = re.compile(
     r"(?P<path>.+\.(?:json|npz)|.+\.py(?=:))(?::(?P<name>[\w./-]+))?", re.IGNORECASE | re.DOTALL
 )
 """A value that names an instance file, or something in a Python file."""
+TARGET = "env.target"
+"""The one key whose value may be a folder: a run's, or an RLlib checkpoint."""
 
 
 def sets_attack(key: str) -> bool:
@@ -53,10 +55,10 @@ def from_words(words: Iterable[str]) -> dict[str, Any]:
     return layer
 
 
-def plain(value: Any, base: Path | None = None) -> Any:
+def plain(value: Any, base: Path | None = None, key: str = "") -> Any:
     """Plain data in place of Python's own objects, with file names made absolute against `base`."""
     if isinstance(value, Mapping):
-        return {str(key): plain(item, base) for key, item in value.items()}
+        return {str(name): plain(item, base, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [plain(item, base) for item in value]
     if isinstance(value, np.ndarray | np.generic):
@@ -73,6 +75,8 @@ def plain(value: Any, base: Path | None = None) -> Any:
         value = str(value)
         if base and (match := FILE.fullmatch(value)):
             return str(base / Path(match["path"]).expanduser()) + value[match.end("path") :]
+        if base and key == TARGET and value and (folder := base / Path(value).expanduser()).is_dir():
+            return str(folder)
     elif not (value is None or isinstance(value, int | float)):
         raise InputError(
             f"a {type(value).__name__} cannot be a setting; give a name, a file, a number or a list"
