@@ -1,4 +1,4 @@
-"""A testbed for reward poisoning: `certify`, `run`, `sweep` and `report`.
+"""A testbed for reward poisoning: `certify`, `run`, `poison`, `sweep` and `report`.
 
 Names are imported on first use, so the command line starts quickly and loads only what it needs.
 """
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from envs.task import Goal, Task
     from testbed.checks import check_attacker, check_defence, check_victim
     from testbed.commands.certify import certify
+    from testbed.commands.poison import poison
     from testbed.commands.report import report
     from testbed.commands.run import run
     from testbed.commands.sweep import sweep
@@ -52,6 +53,7 @@ _EXPORTS = {
     "envs.task": ("Goal", "Task"),
     "testbed.commands.certify": ("certify",),
     "testbed.checks": ("check_attacker", "check_defence", "check_victim"),
+    "testbed.commands.poison": ("poison",),
     "testbed.commands.report": ("report",),
     "testbed.commands.run": ("run",),
     "testbed.commands.sweep": ("sweep",),

@@ -3,8 +3,9 @@
 import math
 import pickle
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,8 @@ class Record(ExitStack):
         self._since_point = saved.since_point if saved else figures.SincePoint()
         self._unsaved, self._vetted = False, saved is not None
         self._cpu_zero = parts.began - (saved.cpu_seconds if saved else 0)
-        self._logs = Logs(folder, self.task, hparams, *((saved.lengths, saved.rows) if saved else (None, 0)))
+        self._open_logs = partial(Logs, folder, self.task, hparams)
+        self._logs = self._open_logs(saved.lengths, saved.rows) if saved else self._open_logs(None, 0)
         with ExitStack() as undo:
             undo.callback(self.close)
             self._ledger = self._place(parts.ledger, saved.ledger if saved else None)
@@ -153,9 +155,9 @@ class Record(ExitStack):
         if self._statement.steps > self._since_point.steps_before:
             self._add_point(policy)
 
-    def _abandon_running(self) -> None:
+    def _abandon_running(self, episodes: Sequence[int] | None = None) -> None:
         """Episodes that will never end still get their rows, so that the rows add up to the totals."""
-        if len(running := self._ledger.abandon()):
+        if len(running := self._ledger.abandon(episodes)):
             self._logs.add_unfinished(running)
 
     def save(self, *, durable: bool = True) -> None:

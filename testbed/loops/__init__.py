@@ -1,0 +1,1 @@
+"""Attacking a training loop that the testbed does not drive."""
