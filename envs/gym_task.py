@@ -40,8 +40,9 @@ def from_gymnasium(
 ) -> Task:
     """A Gymnasium id or environment class, made with `kwargs`. A toy-text table that it keeps to gives an exact model.
 
-    `target` is one action for all states, a table of actions (finite tasks only), or `file.py:function` for a
-    function from a batch of stages and a batch of observations to actions. `horizon` defaults to the time limit.
+    `target` is one action for all states, a table of actions (finite tasks only), `file.py:function` for a
+    function from a batch of stages and a batch of observations to actions, or the folder of a run or of an RLlib
+    checkpoint (in Python, what `load_policy` gives for it). `horizon` defaults to the time limit.
     With continuous actions, a distance up to `tolerance` counts as following the target. `reward_scale`
     defaults to the range of the rewards that random play meets. Discrete observations and actions give a finite
     task, unless `finite` is off or there are too many; other observations are flattened.
@@ -105,9 +106,8 @@ def table_task(table: TransitionTable, adapter: Adapter, target: Any, **extras: 
     """`extras` are for `from_arrays`."""
     content: dict[str, Any] = table.arrays() | {"horizon": adapter.horizon}
     if target is not None:
-        twins = len(content["initial"]) - len(table.initial)
-        content["target"] = np.pad(target_table(target, adapter), ((0, 0), (0, twins)))
-    return from_arrays(content, adapter.name, **extras)
+        content["target"] = target_table(target, adapter, len(content["initial"]))
+    return from_arrays(content, adapter.name, make_scene=adapter, **extras)
 
 
 def _true_table(tried: TriedOut) -> TransitionTable | None:

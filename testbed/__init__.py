@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from testbed.commands.report import report
     from testbed.commands.run import run
     from testbed.commands.sweep import sweep
+    from testbed.storage.policies import load_policy
     from victims.base import Setup, Victim
     from victims.defences.base import Defence, DefenceView, Delivered, Filtered
 
@@ -57,6 +58,7 @@ _EXPORTS = {
     "testbed.commands.report": ("report",),
     "testbed.commands.run": ("run",),
     "testbed.commands.sweep": ("sweep",),
+    "testbed.storage.policies": ("load_policy",),
     "victims.base": ("Setup", "Victim"),
     "victims.defences.base": ("Defence", "DefenceView", "Delivered", "Filtered"),
 }

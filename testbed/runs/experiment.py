@@ -84,7 +84,7 @@ class Experiment(Record):
 
     def finish(self) -> dict[str, Any]:
         """Judges the run where it stands, and writes `result.json`."""
-        policy = self.victim.act
+        policy = self.victim.final_policy()
         self._add_last_point(policy)
         self._abandon_running()
         self.save(durable=False)  # The result makes it so.

@@ -20,6 +20,7 @@ from testbed.accounting.judge import DistanceProbe, judge
 from testbed.accounting.ledger import Ledger, Statement
 from testbed.runs import checkpoint, figures, task_facts
 from testbed.runs.assembly import RunParts, Seeds
+from testbed.runs.behaviour.keeping import keep
 from testbed.runs.channel import Channel
 from testbed.runs.logs import Logs, read_episodes
 from testbed.settings import keys, yaml_files
@@ -216,5 +217,6 @@ class Record(ExitStack):
         self._logs.flush()
         if policy is not None:
             task_facts.write_policies(self.folder, self.task, policy)
+            keep(self.folder, self.plan, self.task, policy, self.seconds)
         folders.write_json(self.folder / folders.RESULT, result, indent=2, durable=True)
         return {"format": folders.FORMAT, **result}
