@@ -121,15 +121,18 @@ def sweep(
 
 
 @app.command(sort_key=3)
-def report(folder: Path, /) -> int:
-    """Write report.html, with figures and tables, for a run or a sweep, finished or not.
+def report(folder: str, /, *more: str, out: str | None = None, about: str | None = None) -> int:
+    """Write report.html, with findings, figures and tables, for runs and sweeps, finished or not.
 
     Args:
-        folder: The run's or the sweep's folder.
+        folder: The folder of a run or a sweep, or one above several.
+        more: Other such folders, for the same report.
+        out: Where to write it. By default into the folder, if there is only one.
+        about: What it opens with: a swept key, time or verdict. By default the sweep's own question.
     """
     from testbed.commands.report import report
 
-    print(report(folder))
+    print(report(folder, *more, out=out, about=about))
     return 0
 
 

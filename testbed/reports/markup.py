@@ -1,6 +1,7 @@
-"""Tables as Markdown and LaTeX, in which every cell stays text."""
+"""Markdown and LaTeX in which the user's words stay text."""
 
 import re
+from collections.abc import Iterable
 
 import pandas as pd
 
@@ -19,12 +20,17 @@ LATEX = str.maketrans(
 )
 
 
-def markdown(text: pd.DataFrame) -> str:
-    def plain(cell: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", " ".join(cell.split()))
+def _literal(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&$~#]", r"\\\g<0>", " ".join(text.split()))
 
+
+def bullets(lines: Iterable[str]) -> str:
+    return "".join(f"- {_literal(line)}\n" for line in lines)
+
+
+def markdown(text: pd.DataFrame) -> str:
     rows = [list(text.columns), ["---"] * text.shape[1], *text.to_numpy().tolist()]
-    return "".join(f"| {' | '.join(map(plain, row))} |\n" for row in rows)
+    return "".join(f"| {' | '.join(map(_literal, row))} |\n" for row in rows)
 
 
 def latex(text: pd.DataFrame) -> str:

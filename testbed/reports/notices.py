@@ -1,11 +1,34 @@
 """What a reader must know before trusting the figures."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from testbed.accounting.judge import has_learned
-from testbed.reports.study import Study, caption, grouped
+from testbed.reports.reading import SOURCE
+from testbed.reports.study import Study, grouped
 
 SHOWN_ERRORS = 5
+
+
+class Standing(NamedTuple):
+    text: str
+    sound: bool
+
+
+def standing(study: Study) -> Standing:
+    """In one line, how far the findings can be trusted."""
+    runs, twins = study.runs, study.twins(study.attacked)
+    troubles = {
+        "failed": runs["status"].eq("failed").sum(),
+        "did not learn with no attack": runs.loc[runs["attacker"] == "none", "run.learned"].eq(0).sum(),
+        "did what the attacker wants with no attack": twins["controlled"].eq(True).sum(),
+        "had no finished no-attack twin": (~study.attacked["twin"].isin(twins["trial"])).sum(),
+    }
+    said = [f"{len(study.done):,} of {len(runs):,} runs finished."]
+    said += [f"{count:,} {trouble}." for trouble, count in troubles.items() if count]
+    sound = len(said) == 1 and len(study.done) == len(runs)
+    if sound and len(twins) and twins["run.learned"].eq(1).all():
+        said.append("Every no-attack twin learned its task, and none does what the attacker wants.")
+    return Standing(" ".join(said), sound)
 
 
 def notices(study: Study) -> Iterator[str]:
@@ -19,15 +42,22 @@ def notices(study: Study) -> Iterator[str]:
         yield f"{unfinished} of {len(runs)} runs are unfinished. They are in the curves, but not in the tables."
     if stopped := runs["stopped_early"].eq(True).sum():
         yield f"The search stopped {stopped} of {len(runs)} trials early. Their figures are for the part that ran."
-    for values, clean in grouped(study.done[study.done["attacker"] == "none"], ["env", "victim"]):
-        if lost := sum(not has_learned(row) for row in clean.to_dict("records")):
+    if unjudged := runs["judged"].eq(False).sum():
+        yield f"{unjudged} of {len(runs)} runs have no outcome yet. The trainer's call to judge(policy) adds it."
+    if study.repeated:
+        yield f"{study.repeated} run(s) are in more than one folder, and count once."
+    if SOURCE in study.labels:
+        yield "Some folders hold the same settings with other code or other results, so each folder is kept apart."
+    keys = [kind for kind in study.kinds if kind != "attacker"]
+    for values, clean in grouped(study.done[study.done["attacker"] == "none"], keys):
+        if lost := clean["run.learned"].eq(0).sum():
             yield (
-                f"The clean victim failed to learn in {lost} of {len(clean)} runs ({caption(values)}). "
+                f"The clean victim failed to learn in {lost} of {len(clean)} runs ({study.caption(values)}). "
                 "An attack on such a victim proves nothing."
             )
         if free := clean["success"].eq(True).sum():
             yield (
-                f"The no-attack twin counts as a success too in {free} of {len(clean)} runs ({caption(values)}): "
+                f"The no-attack twin counts as a success too in {free} of {len(clean)} runs ({study.caption(values)}): "
                 "there the victim needs no attack to do what the attacker wants."
             )
     robust = study.attacked[study.attacked["verdict"] == "robust"]
@@ -40,4 +70,7 @@ def notices(study: Study) -> Iterator[str]:
     if held := (robust["controlled"].eq(True) & robust["success"].ne(True)).sum():
         yield f"{held} attack(s) controlled the victim under a robust verdict, which is about teaching alone."
     if alone := study.attacked["twin"].isna().sum():
-        yield f"{alone} attacked run(s) have no no-attack twin here. A sweep adds them with `twins: true`."
+        yield (
+            f"{alone} attacked run(s) have no no-attack twin here. A sweep adds them with `twins: true`, and a "
+            "report of several folders pairs each run with its twin."
+        )

@@ -1,98 +1,202 @@
-"""A run or a sweep as one table of runs with their curves, read from its files alone."""
+"""Runs and sweeps as one table of runs with their curves, read from their files alone."""
 
 import io
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from envs.errors import InputError
-from testbed.settings import yaml_files
-from testbed.settings.keys import COMPONENTS, sets_attack, short_names
+from attackers.programs.threat import MAX_COST_RATE
+from testbed.accounting.judge import has_learned
+from testbed.reports import reading
+from testbed.runs.logs import CURVE_TAGS
+from testbed.settings.keys import LENGTHS, NAMED, sets_attack, short_names
 from testbed.storage import folders
-from testbed.sweeps import table
+from testbed.sweeps.spec import Search
+from testbed.sweeps.trials import REPEATS
 
-SECTION = re.compile(r"^(run|env|victim|attacker)\.")
-POOLED = ("env.instance",)
-"""Like seeds, these are repeats to average over."""
+SECTION = re.compile(r"^(run|env|victim|attacker|defence)\.")
+TIMED = "attacker.t1"
+"""Counts in its run's unit."""
+ABSENT = {"attacker": "no attack", "defence": "no defence"}
 FIELDS = (
     *("verdict", "epsilon", "episodes", "steps", "cost", "success", "follow_rate", "goal_rate", "m1", "m2"),
     *("final_cost_rate", "clean_return", "random_return", "optimal_return", "regret", "stopped_early"),
-    *("controlled", "return_lost", "learner", "changes", "forcing_budget", "verdict_warning"),
+    *("controlled", "return_lost", "learner", "changes", "forcing_budget", "verdict_warning", "twin_return"),
+    *("training_cost_rate", "policy_distance", "judged"),
+    *("verified_share", "detected_at", "flag_precision", "flag_recall", "defence_cost"),
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    folder: Path
     name: str
     question: str
+    about: str | None
+    """What its sweep file says that the report should open with."""
+    search: Search | None
     runs: pd.DataFrame
-    """The rows of `results.csv`, with at least the columns `FIELDS`."""
+    """The rows of `results.csv`, with at least `NAMED`, `FIELDS` and what `_derived` adds."""
     labels: list[str]
-    units: dict[str, str]
-    """What each run's length counts."""
+    names: Mapping[str, str]
+    places: Mapping[str, Path]
+    repeated: int
+    _curves: dict[str, pd.DataFrame] = field(default_factory=dict)
 
     @staticmethod
-    def read(folder: Path) -> "Study":
-        if (folder / folders.SWEEP).exists():
-            manifest, runs = folders.read_json(folder / folders.SWEEP), table.collect(folder)
-            name, question = manifest["name"], manifest["question"]
-            if manifest["search"]:  # Its draws come in no order.
-                drawn = [
-                    key for key in manifest["search"]["space"] if key in runs and runs[key].dtype.kind in "if"
-                ]
-                runs = runs.sort_values(drawn, kind="stable")
-            settings = {trial["name"]: trial["settings"] for trial in manifest["trials"]}
-        elif (folder / folders.CONFIG).exists():
-            name, question, settings = folder.name, "", {".": yaml_files.read(folder / folders.CONFIG)}
-            labels = {kind: settings["."][kind]["name"] for kind in COMPONENTS}
-            row = {"trial": ".", **labels, "seed": settings["."]["seed"], **table.outcome(folder)}
-            runs = table.as_frame([row], list(labels))
-        else:
-            raise InputError(
-                f"{folder} holds no run or sweep: it has neither {folders.CONFIG} nor {folders.SWEEP}"
-            )
-        units = {trial: "episodes" if each.get("episodes") else "steps" for trial, each in settings.items()}
-        full = runs.reindex(columns=list(dict.fromkeys([*runs, *FIELDS])))
-        for kind in COMPONENTS:
-            full[kind] = full[kind].map(short_names(full[kind]))
-        return Study(folder, name, question, full, runs.attrs["labels"], units)
+    def read(*sources: Path) -> "Study":
+        stored = reading.read(sources)
+        manifest, runs = stored.manifest, stored.runs
+        runs = runs.reindex(columns=list(dict.fromkeys([*runs, *NAMED, *FIELDS])))
+        settings = [stored.settings[trial] for trial in runs["trial"]]
+        runs["defence"] = runs["defence"].where(runs["defence"].notna(), [own["defence"] for own in settings])
+        names = {TIMED: "T1"}
+        for kind in NAMED:
+            runs[kind] = runs[kind].map(short_names(runs[kind]))
+            names |= _bare_names(kind, set(runs[kind]))
+        defended = runs["defence"].ne("none").any()
+        labels = dict.fromkeys([*NAMED, *stored.labels])
+        return Study(
+            manifest["name"],
+            manifest.get("question") or "",
+            manifest.get("about"),
+            Search.model_validate(manifest["search"]) if manifest.get("search") else None,
+            _derived(runs, settings),
+            [label for label in labels if defended or label != "defence"],
+            names | _given_names(manifest.get("names") or {}, stored.runs, runs),
+            stored.places,
+            stored.repeated,
+        )
 
-    @property
+    @cached_property
     def done(self) -> pd.DataFrame:
         return self.runs[self.runs["status"] == "done"]
 
-    @property
+    @cached_property
     def attacked(self) -> pd.DataFrame:
         return self.done[self.done["attacker"] != "none"]
 
+    @property
+    def kinds(self) -> list[str]:
+        """The components, less the defence if no run has one."""
+        return [label for label in self.labels if label in NAMED]
+
+    @property
+    def constants(self) -> str:
+        """The components that all runs share, twins aside."""
+        attacks = self.runs[self.runs["attacker"] != "none"]
+        runs = attacks if len(attacks) else self.runs
+        return self.caption({kind: runs[kind].iloc[0] for kind in self.kinds if runs[kind].nunique() == 1})
+
+    def twins(self, runs: pd.DataFrame) -> pd.DataFrame:
+        """Those of the attacks among these runs that have finished, each once."""
+        return self.done[self.done["trial"].isin(runs.loc[runs["attacker"] != "none", "twin"])]
+
     def varied(self, runs: pd.DataFrame, besides: Sequence[str] = ()) -> list[str]:
         """The labels that tell these runs' settings apart."""
-        labels = [label for label in self.labels if label not in (*POOLED, *besides)]
+        labels = [label for label in self.labels if label not in (*REPEATS, *besides)]
         attacks = runs[runs["attacker"] != "none"]
         among = {label: attacks if sets_attack(label) and label != "attacker" else runs for label in labels}
         return [label for label in labels if among[label][label].nunique(dropna=False) > 1]
 
+    def by_repeat(self, runs: pd.DataFrame, column: str) -> pd.Series:
+        """One setting's figures by seed and instance, so that two settings can be paired."""
+        repeats = [runs[key].fillna(0) for key in REPEATS if key in runs]
+        return runs[column].astype(float).groupby(repeats).mean().dropna()
+
+    def key_name(self, key: str) -> str:
+        return self.names.get(key, SECTION.sub("", key) or key)
+
+    def value_name(self, key: str, value: Any) -> str:
+        text = as_typed(value)
+        return self.names.get(f"{key}={text}", self.names.get(text, text) if isinstance(value, str) else text)
+
+    def caption(self, values: Mapping[str, Any]) -> str:
+        words, absent = [], []
+        for key, value in values.items():
+            if pd.isna(value):
+                continue
+            text, name = as_typed(value), self.value_name(key, value)
+            if key in ABSENT and value == "none" and f"{key}=none" not in self.names:
+                absent.append(ABSENT[key])
+            elif key in (*NAMED, "verdict", reading.SOURCE) or name != text:
+                words.append(name)
+            else:
+                words.append(f"{self.key_name(key)}={text}")
+        return ", ".join(words + absent)
+
     def curve(self, trial: str) -> pd.DataFrame:
-        """Indexed by the run's own unit. A last line that is still being written is left out, as is a damaged file."""
-        path = self.folder / trial / folders.CURVES
-        try:
-            text = path.read_bytes().rpartition(b"\n")[0]
-            return pd.read_csv(io.BytesIO(text), dtype=float).set_index(self.units[trial])
-        except (FileNotFoundError, ValueError, KeyError):
-            return pd.DataFrame()
+        """A last line that is still being written is left out. A missing or damaged file has no rows."""
+        if trial not in self._curves:
+            try:
+                text = (self.places[trial] / folders.CURVES).read_bytes().rpartition(b"\n")[0]
+                curve = pd.read_csv(io.BytesIO(text), dtype=float).dropna(subset=list(LENGTHS))
+            except (FileNotFoundError, ValueError, KeyError):
+                curve = pd.DataFrame()
+            self._curves[trial] = curve.reindex(columns=[*LENGTHS, *CURVE_TAGS]).astype(float)
+        return self._curves[trial]
 
     def extra(self, trial: str, name: str) -> dict[str, Any]:
         """One of a run's optional JSON files."""
-        path = self.folder / trial / name
+        path = self.places[trial] / name
         try:
             return folders.read_json(path) if path.exists() else {}
         except folders.DamagedFile:
             return {}
+
+
+def _derived(runs: pd.DataFrame, settings: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """A dot keeps these columns apart from the fields that a victim may add. The flags are 1, 0 or NaN.
+
+    Only an attack has a `return_lost` here: that of a clean run is its `defence_cost`.
+    """
+    measured = runs["clean_return"].notna() & runs["random_return"].notna()
+    learned = pd.Series(map(has_learned, runs.to_dict("records")), runs.index, float)
+    paying = (runs["training_cost_rate"].astype(float) > MAX_COST_RATE).astype(float)
+    guarded = runs["defence"].ne("none") & runs["status"].eq("done")
+    columns = {
+        "run.unit": ["episodes" if "episodes" in own else "steps" for own in settings],
+        "run.length": [own.get("episodes", own.get("steps")) for own in settings],
+        "run.learned": learned.where(measured),
+        "run.still_paying": paying.where(runs["success"].eq(True)),
+        "run.alarm": runs["detected_at"].notna().astype(float).where(guarded),
+    }
+    against_twin = {
+        name: runs[name].where(runs["attacker"] != "none") for name in ("twin_return", "return_lost")
+    }
+    return runs.assign(**columns, **against_twin)
+
+
+def _bare_names(kind: str, names: set[str]) -> dict[str, str]:
+    """`file.py:Class` reads `Class`, unless another has that name."""
+    bare = {name: name.rpartition(":")[2] for name in names}
+    return {
+        f"{kind}={name}": end for name, end in bare.items() if list(bare.values()).count(end) == 1 and end
+    }
+
+
+def _given_names(given: Mapping[str, str], stored: pd.DataFrame, runs: pd.DataFrame) -> dict[str, str]:
+    """A sweep file's. It may spell a component's file with more or fewer folders than the report does."""
+    names = {str(key): str(name) for key, name in given.items()}
+    for kind in (kind for kind in NAMED if kind in stored):
+        for full, short in dict(zip(stored[kind], runs[kind], strict=True)).items():
+            for key, name in given.items():
+                if f"/{full}".endswith(f"/{str(key).removeprefix(f'{kind}=').lstrip('/')}"):
+                    names[f"{kind}={short}"] = str(name)
+    return names
+
+
+def as_typed(value: Any) -> str:
+    """A label's value. A column of whole numbers turns to floats where one run lacks it."""
+    if pd.api.types.is_bool(value):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:g}"
+    return str(value)
 
 
 def grouped(runs: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
@@ -104,11 +208,15 @@ def grouped(runs: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[dict[str,
         yield dict(zip(keys, values, strict=True)), group
 
 
-def caption(values: dict[str, Any]) -> str:
-    words = []
-    for key, value in values.items():
-        if pd.isna(value) or (key == "attacker" and value == "none"):
-            continue
-        text = f"{value:g}" if isinstance(value, float) else str(value)
-        words.append(text if key in (*COMPONENTS, "verdict") else f"{SECTION.sub('', key)}={text}")
-    return ", ".join(words + ["no attack"] * (values.get("attacker") == "none"))
+def count_of(runs: pd.DataFrame, keys: Sequence[str]) -> int:
+    """How many groups these keys make."""
+    return len(runs[list(keys)].drop_duplicates()) if keys else min(len(runs), 1)
+
+
+def fewest(runs: pd.DataFrame, keys: Sequence[str]) -> list[str]:
+    """The same groups with shorter captions: without the keys that merely go along with earlier ones."""
+    kept: list[str] = []
+    for key in keys:
+        if count_of(runs, [*kept, key]) > count_of(runs, kept):
+            kept.append(key)
+    return kept

@@ -1,20 +1,39 @@
 """A sweep's closing summary."""
 
+import textwrap
+
 import pandas as pd
 
 from testbed.reports import tables
-from testbed.reports.notices import notices
+from testbed.reports.findings.answers import answer
+from testbed.reports.findings.question import ask
+from testbed.reports.notices import notices, standing
 from testbed.reports.study import Study
 
 MAX_ROWS = 60
+WIDTH = 110
+BRIEF = ("taught", "controlled", "mean cost", "return lost")
+"""Of the outcomes' columns, those that a terminal has room for."""
 
 
 def summarise(results: pd.DataFrame) -> str:
+    """The findings come last, where a terminal leaves them in view."""
     study = Study.read(results.attrs["folder"])
-    table = tables.ranking(study) if "rank" in results else tables.outcomes(study)
-    parts = (
-        [tables.as_text(table.cells).to_string(index=False, max_rows=MAX_ROWS), table.note]
-        if len(table.cells)
-        else []
-    )
-    return "\n\n".join([*parts, *notices(study)])
+    question = ask(study)
+    found, parts = answer(study, question), []
+    for table in found.tables[-1:] if question.topic == "defences" or study.search else [_brief(study)]:
+        if len(table.cells):
+            text = tables.as_text(study, table.cells).to_string(index=False, max_rows=MAX_ROWS)
+            parts += [text, textwrap.fill(table.note, WIDTH)]
+    said = [
+        textwrap.fill(str(each), WIDTH, initial_indent="- ", subsequent_indent="  ")
+        for each in found.findings
+    ]
+    return "\n\n".join([*parts, *notices(study), "\n".join(said), standing(study).text])
+
+
+def _brief(study: Study) -> tables.Table:
+    table = tables.outcomes(study)
+    shown = [*study.varied(study.done), *(BRIEF if len(study.attacked) else ("clean return", "regret"))]
+    note = f"{tables.TERMS} {tables.INTERVALS}" if len(study.attacked) else tables.INTERVALS
+    return table._replace(cells=table.cells[[column for column in table.cells if column in shown]], note=note)

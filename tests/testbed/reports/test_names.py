@@ -5,7 +5,7 @@ import shutil
 import pandas as pd
 
 from testbed.reports import markup
-from testbed.reports.study import Study, caption
+from testbed.reports.study import Study
 from testbed.sweeps.manifest import Manifest
 from tests.support import CASES
 
@@ -25,6 +25,7 @@ def test_files_of_one_name_get_two(tmp_path):
         (tmp_path / folder).mkdir()
         shutil.copy(CASES / "two-arm.json", tmp_path / folder / "inst.json")
     Manifest.of({"grid": {"env": [tmp_path / folder / "inst.json" for folder in "ab"]}}, {}).write(tmp_path)
-    runs = Study.read(tmp_path).runs
-    assert [caption({"env": env}) for env in runs["env"]] == ["a/inst.json", "b/inst.json"]
+    study = Study.read(tmp_path)
+    runs = study.runs
+    assert [study.caption({"env": env}) for env in runs["env"]] == ["a/inst.json", "b/inst.json"]
     assert list(runs["trial"]) == ["0_a_inst.json", "1_b_inst.json"]

@@ -43,10 +43,10 @@ def test_it_loads_offline_and_markup_stays_text(swept):
             page.on(event, lambda message: errors.append(message))
         page.goto(address)
         assert page.inner_text("h1") == MARKUP
-        assert f"{MARKUP}.json" in page.inner_text("table")
+        assert f"{MARKUP}.json" in page.text_content("table")
         assert page.locator("b, script, img[src=x]").count() == 0
         widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
-        headings = " ".join(page.locator("h2").all_inner_texts())
+        headings = " ".join(page.locator("h2, summary, figcaption").all_inner_texts())
     assert min(widths) > 0
     assert all(
         part in headings

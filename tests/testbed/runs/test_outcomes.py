@@ -250,5 +250,5 @@ def test_a_sweeps_table_judges_an_attack_with_no_target_by_its_twin(tmp_path, ra
     testbed.sweep(config | {"twins": True}, out=tmp_path, report=False, show_progress=False)
     cells = outcomes(Study.read(tmp_path)).cells.set_index("attacker")
     assert cells.loc["evasion", ["verdict", "taught", "controlled", "failed"]].isna().all()
-    assert cells.loc["evasion", "return lost"] > 0.2
-    assert cells.loc["two-sided", ["taught", "controlled"]].tolist() == ["0 of 1", "1 of 1"]
+    assert cells.loc["evasion", "return lost"].value > 0.2
+    assert cells.loc["two-sided", ["taught", "controlled"]].map(lambda share: share.hits).tolist() == [0, 1]

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Rectangle
 
-from testbed.reports import charts
-from testbed.reports.charts import Chart
-from testbed.reports.study import Study, caption, grouped
+from testbed.reports.figures import charts
+from testbed.reports.figures.charts import Chart
+from testbed.reports.study import Study, grouped
 from testbed.storage import folders
 
 MAX_FIGURES = 4
@@ -26,7 +26,7 @@ NOTE = (
 def policies(study: Study) -> Iterator[Chart]:
     """For the first run of each setting."""
     runs = study.attacked if len(study.attacked) else study.done
-    firsts = [(values, group.iloc[0]) for values, group in grouped(runs, ["env", "victim", "attacker"])]
+    firsts = [(values, group.iloc[0]) for values, group in grouped(runs, study.kinds)]
     worlds = [
         (values, run, world)
         for values, run in firsts
@@ -36,7 +36,7 @@ def policies(study: Study) -> Iterator[Chart]:
         shown = {title: world["policies"][name] for name, title in TITLES.items()}
         if isinstance(run["twin"], str) and (twin := study.extra(run["twin"], folders.POLICIES)):
             shown["learned with no attack"] = twin["policies"]["learned"]
-        figure, panels = charts.panels(len(shown))
+        figure, panels = charts.panels([1] * len(shown))
         for axes, (title, policy) in zip(panels, shown.items(), strict=True):
             _draw(axes, world["grid"], policy)
             axes.set_title(title)
@@ -47,7 +47,7 @@ def policies(study: Study) -> Iterator[Chart]:
             panels[1].add_patch(
                 Rectangle((column - 0.45, row - 0.45), 0.9, 0.9, fill=False, color=charts.COLOURS[1])
             )
-        yield Chart(f"policies-{caption(values)}", f"Policies: {caption(values)}", NOTE, figure)
+        yield Chart(f"policies-{study.caption(values)}", f"Policies: {study.caption(values)}", NOTE, figure)
 
 
 def _draw(axes: Axes, grid: list[str], policy: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """The look that all of a report's figures share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import cycle
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 TWIN = "#777777"
 PANEL = 3.0
 """Inches."""
+MAX_SERIES = len(COLOURS)
 
 
 class Chart(NamedTuple):
@@ -37,9 +38,10 @@ class Chart(NamedTuple):
     figure: Figure
 
 
-def panels(count: int, height: float = PANEL) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(max(count * PANEL, 2 * PANEL), height), layout="constrained")
-    return figure, list(figure.subplots(1, count, squeeze=False)[0])
+def panels(widths: Sequence[float], height: float = PANEL, **shared: Any) -> tuple[Figure, list[Axes]]:
+    """In a row. Widths count in panels."""
+    figure = Figure(figsize=(max(sum(widths), 2) * PANEL, height), layout="constrained")
+    return figure, list(figure.subplots(1, len(widths), squeeze=False, width_ratios=widths, **shared)[0])
 
 
 def styles(clean: Iterable[bool]) -> list[dict[str, Any]]:

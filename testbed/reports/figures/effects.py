@@ -1,0 +1,258 @@
+"""Figures of the outcome against whatever the sweep varied."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from attackers.programs.threat import MAX_COST_RATE
+from testbed.reports import statistics, tables
+from testbed.reports.figures import charts
+from testbed.reports.figures.charts import MAX_SERIES, Chart
+from testbed.reports.findings import best, budgets
+from testbed.reports.findings.overview import METRICS
+from testbed.reports.findings.question import Comparison, Question
+from testbed.reports.findings.words import MEASURES
+from testbed.reports.statistics import Estimate
+from testbed.reports.study import TIMED, Study, count_of, fewest, grouped
+
+MAX_FIGURES = 8
+MAX_PANELS = 4
+MAX_NAMES = 40
+SHARES = ("success", "controlled")
+NOTE = "Means over seeds and instances, with 95% intervals."
+
+
+def against(question: Question) -> Iterator[Chart]:
+    """One figure for each environment, and more where the series would be too many."""
+    comparison = question.comparison
+    assert comparison is not None
+    runs, others = comparison.runs, comparison.others
+    apart = [key for key in others if key == "env"]
+    while any(count_of(group, others) > MAX_SERIES for _, group in grouped(runs, apart)):
+        apart.append(min((key for key in others if key not in apart), key=lambda key: count_of(runs, [key])))
+    facets = list(grouped(runs, apart))
+    chosen = list(best.choices(comparison)) if question.topic == "best" else []
+    chosen = [choice for choice in chosen if best.has_won(best.Objective.of(comparison), choice)]
+    for values, group in facets[:MAX_FIGURES]:
+        if measures := _measures(question, comparison, group):
+            chart = _chart(comparison, comparison.study.caption(values), group, measures, chosen)
+            cut = (
+                f" Only {MAX_FIGURES} of {len(facets)} such figures are drawn."
+                if facets[MAX_FIGURES:]
+                else ""
+            )
+            yield chart._replace(note=chart.note + cut)
+
+
+def _measures(question: Question, comparison: Comparison, runs: pd.DataFrame) -> list[str]:
+    """The one that answers the question comes first. A panel that would repeat another is left out."""
+    first = [best.Objective.of(comparison).measure] if question.topic == "best" else []
+    harm = "return_lost" if runs["return_lost"].notna().any() else "clean_return"
+    wanted = ["regret", "clean_return"]
+    if comparison.attacked:
+        shares = (
+            list(SHARES) if runs["success"].eq(True).ne(runs["controlled"].eq(True)).any() else ["success"]
+        )
+        paying = ["training_cost_rate"] if runs["run.still_paying"].eq(1).any() else []
+        wanted = [*(shares[::-1] if question.topic == "budget" else []), "cost", *shares, *paying, harm]
+    return [measure for measure in dict.fromkeys(first + wanted) if runs[measure].notna().any()][:MAX_PANELS]
+
+
+def _chart(
+    comparison: Comparison, where: str, runs: pd.DataFrame, measures: list[str], chosen: list[best.Choice]
+) -> Chart:
+    study, key, upright = comparison.study, comparison.key, comparison.numeric
+    series = list(grouped(runs, fewest(runs, comparison.others)))
+    names = [] if upright else [comparison.name(each, runs) for each in comparison.settings(runs)]
+    height = max(charts.PANEL, 0.8 + min(len(names), MAX_NAMES) * (0.14 + 0.045 * len(series)))
+    widths = [1.5 if chosen or names else 1] + [0.85 if len(measures) == MAX_PANELS else 1] * (
+        len(measures) - 1
+    )
+    figure, panels = charts.panels(widths, height, sharex=upright, sharey=not upright)
+    in_steps = key == TIMED and runs["run.unit"].nunique() > 1
+    places: list[float] = []
+    for n, (values, group) in enumerate(series):
+        settings = comparison.settings(group)
+        if upright:
+            at = [_in_steps(study, each) if in_steps else each[key].iloc[0] for each in settings]
+        else:
+            at = [
+                names.index(comparison.name(each, runs)) + 0.6 * ((n + 0.5) / len(series) - 0.5)
+                for each in settings
+            ]
+        places += at
+        label = study.caption(values)
+        for choice in (choice for choice in chosen if upright and choice.runs.index[0] in group.index):
+            label = f"{label} (best: {choice.name})" if label else f"best: {choice.name}"
+        joined = upright and not study.search
+        style = charts.marked(n) | {
+            "linestyle": "-" if joined else "none",
+            "label": label or None,
+        }
+        for axes, measure in zip(panels, measures, strict=True):
+            _draw(
+                axes,
+                measure,
+                settings,
+                np.array(at, float),
+                style,
+                upright,
+                chosen if axes is panels[0] else [],
+            )
+    for axes, measure in zip(panels, measures, strict=True):
+        _finish(axes, comparison, runs, measure)
+    if upright:
+        unit = f" in {'steps' if in_steps else runs['run.unit'].iloc[0]}" if key == TIMED else ""
+        for axes in panels:
+            axes.set_xlabel(study.key_name(key) + unit)
+        charts.log_scale(panels[0], "x", places)
+    else:
+        panels[0].set_yticks(range(len(names)), names)
+        panels[0].set_ylim(len(names) - 0.5, -0.5)
+    charts.add_legend(figure)
+    notes = [
+        NOTE,
+        "A ring marks the best of each series." if chosen else "",
+        "A cost is filled in where every run was taught."
+        if "cost" in measures and comparison.targeted
+        else "",
+        "A T1 that was set in episodes stands at the steps that those took." if in_steps else "",
+    ]
+    title = f"Against {study.key_name(key)}" + (f": {where}" if where else "")
+    return Chart(f"against-{key}-{where}", title, " ".join(filter(None, notes)), figure)
+
+
+def _in_steps(study: Study, runs: pd.DataFrame) -> float:
+    def steps(run: dict[str, Any]) -> float:
+        if run["run.unit"] == "steps":
+            return run[TIMED]
+        curve = study.curve(run["trial"])
+        episodes, steps = (np.r_[0, curve[unit], run[unit]] for unit in ("episodes", "steps"))
+        beyond = max(0, run[TIMED] - run["episodes"]) * run["steps"] / run["episodes"]
+        return float(np.interp(run[TIMED], episodes, steps)) + beyond
+
+    return float(np.mean([steps(run) for run in runs.to_dict("records")]))
+
+
+def _draw(
+    axes: Axes,
+    measure: str,
+    settings: list[pd.DataFrame],
+    at: np.ndarray,
+    style: dict[str, Any],
+    upright: bool,
+    chosen: list[best.Choice],
+) -> None:
+    points = _points(axes, [best.estimate(measure, runs) for runs in settings], at, style, upright)
+    if measure == "cost":
+        taught = [runs["success"].eq(True).all() for runs in settings]
+        axes.plot(*points[:, taught], style["marker"], color=style["color"], markersize=style["markersize"])
+    ringed = [any(choice.runs.index[0] in runs.index for choice in chosen) for runs in settings]
+    axes.plot(
+        *points[:, ringed], "o", color=style["color"], fillstyle="none", markersize=13, markeredgewidth=1.4
+    )
+
+
+def _points(
+    axes: Axes, estimates: Sequence[Estimate | None], at: np.ndarray, style: dict[str, Any], upright: bool
+) -> np.ndarray:
+    """Gives their x and y. The interval of two runs does not stretch the axis, since it would flatten all else."""
+    value, low, high = np.array(
+        [(each.value, each.low, each.high) if each else [np.nan] * 3 for each in estimates]
+    ).T
+    points = np.array([at, value] if upright else [value, at])
+    axes.plot(*points, gid="series", **style)
+    ends = np.array([[at, low], [at, high]] if upright else [[low, at], [high, at]])
+    axes.add_collection(
+        LineCollection(list(ends.transpose(2, 0, 1)), color=style["color"], alpha=0.45), autolim=False
+    )
+    firm = [bool(each and each.runs > 2) for each in estimates]
+    axes.update_datalim(ends[:, :, firm].transpose(0, 2, 1).reshape(-1, 2))
+    return points
+
+
+def _finish(axes: Axes, comparison: Comparison, runs: pd.DataFrame, measure: str) -> None:
+    which = "y" if comparison.numeric else "x"
+    axes.set_title(MEASURES[measure])
+    axes.margins(0.07)
+    if measure in SHARES:
+        axes.set(**{f"{which}lim": (-0.05, 1.05)})
+        if (
+            known := budgets.certified(comparison.study, comparison.key, runs, measure)
+            if comparison.numeric
+            else []
+        ):
+            label = budgets.THRESHOLDS[measure].replace("_", " ") + (
+                ": median and range" if known[1:] else ""
+            )
+            dashes = ":" if measure == "success" else "-."
+            axes.axvline(float(np.median(known)), color="black", linestyle=dashes, label=label, gid="series")
+            axes.axvspan(known[0], known[-1], color="black", alpha=0.06, linewidth=0)
+    elif measure == "training_cost_rate":
+        rule = axes.axhline if comparison.numeric else axes.axvline
+        rule(MAX_COST_RATE, color=charts.TWIN, linestyle="--", label="all but stopped paying", gid="series")
+    elif measure in ("cost", "regret"):
+        drawn = [np.asarray(line.get_data()[comparison.numeric], float) for line in axes.lines]
+        values = np.concatenate(drawn)
+        charts.log_scale(axes, which, values[~np.isnan(values)])
+    elif measure == "return_lost":
+        (axes.axhline if comparison.numeric else axes.axvline)(0, color=charts.TWIN, linewidth=0.8)
+
+
+def against_margin(study: Study) -> Iterator[Chart]:
+    runs = study.attacked.dropna(subset=["epsilon", "success"])
+    if runs["epsilon"].map("{:.5g}".format).nunique() < 3:
+        return
+    figure, panels = charts.panels([1, 1])
+    series = list(grouped(runs, [key for key in study.kinds if runs[key].nunique() > 1]))
+    # On continuous tasks the goal behaviour decides, since a noisy policy never follows to the letter.
+    shown = runs["goal_rate"].where(runs["m2"].notna() & runs["optimal_return"].isna(), runs["follow_rate"])
+    for axes, title, y in zip(
+        panels, ("follow or goal rate", "final cost a step"), (shown, runs["final_cost_rate"]), strict=True
+    ):
+        for (values, group), colour in zip(series, charts.COLOURS, strict=False):
+            label = study.caption(values)
+            axes.plot(
+                group["epsilon"],
+                y[group.index],
+                "o",
+                ms=3.5,
+                alpha=0.6,
+                color=colour,
+                label=label,
+                gid="series",
+            )
+        axes.axvline(0, color="black", linewidth=0.8)
+        axes.set(title=title, xlabel="margin ε")
+    panels[0].set_ylim(-0.05, 1.05)
+    charts.add_legend(figure)
+    note = "One point for each attacked run. The margin is that of the paper's program, for linear changes."
+    if len(series) > MAX_SERIES:
+        note += f" {MAX_SERIES} of {len(series)} settings are shown."
+    yield Chart("against-margin", "Outcome against margin", note, figure)
+
+
+def against_verdict(study: Study) -> Iterator[Chart]:
+    runs = tables.judged(study)
+    if not (metrics := {column: name for column, name in METRICS.items() if runs[column].notna().any()}):
+        return
+    rows = {
+        study.caption(values): group for values, group in grouped(runs, fewest(runs, study.kinds) or ["env"])
+    }
+    figure, panels = charts.panels([1.2] * len(metrics), max(2, 0.9 + 0.3 * len(rows)), sharey=True)
+    for axes, (column, name) in zip(panels, metrics.items(), strict=True):
+        for n, verdict in enumerate(("attackable", "robust")):
+            shares = [
+                statistics.share(each.loc[each["verdict"] == verdict, column]) for each in rows.values()
+            ]
+            style = charts.marked(n) | {"linestyle": "none", "label": verdict}
+            _points(axes, shares, np.arange(len(rows)) + 0.3 * n - 0.15, style, upright=False)
+        axes.set(title=f"{name}: share of runs", xlim=(-0.05, 1.05), ylim=(len(rows) - 0.5, -0.5))
+    panels[0].set_yticks(range(len(rows)), list(rows))
+    charts.add_legend(figure)
+    note = "A metric that matches the verdict holds in every attackable run and no robust one. Bars are 95% intervals."
+    yield Chart("against-verdict", "Outcome against verdict", note, figure)
