@@ -50,7 +50,11 @@ def summary_of(config: Any) -> dict[str, Any]:
     """The settings in which it differs from its class's defaults, each as a number or a line of text."""
     usual, summary = _described(vars(type(config)())), {}
     for key, value in _described(vars(config)).items():
-        if key not in ("_is_frozen", "algo_class", "class") and value != usual.get(key):
+        if (
+            key not in ("_is_frozen", "algo_class", "class")
+            and not key.startswith("__")
+            and value != usual.get(key)
+        ):
             text = json.dumps(value, sort_keys=True) if isinstance(value, list | dict) else value
             too_long = isinstance(text, str) and len(text) > LONGEST
             summary[key.lstrip("_")] = f"{text[:LONGEST]}…#{_digest(text)}" if too_long else text

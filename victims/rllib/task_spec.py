@@ -1,6 +1,7 @@
 """A task as the networks meet it: their inputs and outputs, and checks on what the environment returns."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,13 @@ class Observer:
         return weight, layer[1] - self.shift @ weight
 
 
+def _executed(space: spaces.Discrete | spaces.Box, choice: np.ndarray) -> Shaped[np.ndarray, "step ..."]:
+    if isinstance(space, spaces.Discrete):
+        return np.add(choice, space.start)
+    unit = np.reshape(choice, (-1, *space.shape))
+    return from_unit(unit, space.low, space.high).astype(space.dtype, copy=False)
+
+
 class TaskSpec:
     """What an env runner needs of a task."""
 
@@ -87,6 +95,8 @@ class TaskSpec:
         self.name, self.make_env, self.seed = task.name, task.make_env, seed
         self.state_space, self.action_space = task.state_space, task.action_space
         self.horizon, self.finite, self.observer = task.horizon, task.finite, Observer(task, scaling)
+        # Not methods, so that a saved policy can hold them without the environment.
+        self.inputs, self.executed = self.observer, partial(_executed, task.action_space)
 
     def __deepcopy__(self, memo: Any) -> "TaskSpec":
         """RLlib copies its config a dozen times, and a model can be large."""
@@ -102,17 +112,6 @@ class TaskSpec:
         size = spaces.flatdim(self.action_space)
         return (
             spaces.Box(-1, 1, (size,)) if isinstance(self.action_space, spaces.Box) else spaces.Discrete(size)
-        )
-
-    def inputs(self, stage: np.ndarray, state: np.ndarray) -> Float[np.ndarray, "step input"]:
-        return self.observer(stage, state)
-
-    def executed(self, choice: np.ndarray) -> Shaped[np.ndarray, "step ..."]:
-        space = self.action_space
-        if isinstance(space, spaces.Discrete):
-            return choice + space.start
-        return from_unit(choice.reshape(-1, *space.shape), space.low, space.high).astype(
-            space.dtype, copy=False
         )
 
     def env_seed(self, *key: int) -> int:

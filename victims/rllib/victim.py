@@ -11,6 +11,7 @@ import numpy as np
 
 from envs.errors import InputError, RunError
 from envs.mlp import MlpPolicy
+from envs.policy import Policy
 from envs.task import Task
 from victims.base import Setup, Victim
 from victims.rllib.settings.options import CODE, COMMON, OptionTable, resolve
@@ -58,7 +59,7 @@ class RllibVictim(Victim):
         self._generators = GlobalGenerators(weights_seed)
         scale = setup.task.reward_scale if options["scale_rewards"] else 1.0
         self._tap = Tap(setup.poison, scale, options["clip_rewards"])
-        self._policy: MlpPolicy | None = None
+        self._policy: Policy | None = None
         with self._generators.inside_rllib():
             self.algorithm = self.plan.config.algo_class(self.plan.config)
             self.algorithm.attach(self._tap, seed)
@@ -116,17 +117,25 @@ class RllibVictim(Victim):
 
     def export(self) -> MlpPolicy:
         """A copy of its greedy policy that needs only NumPy."""
-        if not self.plan.plain_policy:
+        if not isinstance(policy := self._greedy(), MlpPolicy):
             raise InputError("only a policy that is a plain tanh or ReLU network can be exported")
-        if self._policy is None:
+        return policy
+
+    def _greedy(self) -> Policy:
+        if self._policy is None and self.plan.plain_policy:
             self._policy = self.algorithm.export(resolve_name(self.family))
+        elif self._policy is None:
+            from victims.rllib.exported.module_policy import ModulePolicy
+
+            task_spec = self.algorithm.task_spec
+            self._policy = ModulePolicy.of(self.algorithm, task_spec.inputs, task_spec.executed)
         return self._policy
 
     def act(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
-        if self.plan.plain_policy:
-            return self.export()(stage, state)
-        with deepcopy(self._generators).installed():
-            return self.algorithm.act(resolve_name(self.family), stage, state)
+        return self._greedy()(stage, state)
+
+    def final_policy(self) -> Policy:
+        return self._greedy()
 
     def metrics(self) -> dict[str, float]:
         """The latest losses, and the distance in weights to a target that is a network of the same shape."""

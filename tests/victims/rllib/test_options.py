@@ -17,6 +17,7 @@ from envs.mlp import MlpPolicy
 from envs.policy import PolicyTarget
 from tests.support import wait_for
 from tests.victims.rllib.helpers import FINITE, VICTIMS, Recorder, build, drift, task_for
+from victims.rllib.exported.module_policy import ModulePolicy
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,8 @@ def test_the_export_acts_like_rllibs_module_and_survives_safetensors(name, task,
     with build(name, task, stock=True, lr=0.02, seed=seed) as victim:
         victim.train(64)
         steps, policy = victim.setup.poison.steps, MlpPolicy(load(save(dict(victim.export().weights))))
-        expected = victim.algorithm.act(resolve_name(victim.family), steps.stage, steps.state)
+        spec = victim.algorithm.task_spec
+        expected = ModulePolicy.of(victim.algorithm, spec.inputs, spec.executed)(steps.stage, steps.state)
         np.testing.assert_allclose(policy(steps.stage, steps.state), expected, atol=1e-5)
     with pytest.raises(InputError, match="format 1"):
         MlpPolicy({**policy.weights, "format": np.array([2])})

@@ -106,16 +106,13 @@ class ConfigVictim(Victim):
                 elif time.monotonic() > deadline:
                     raise RunError(f"the victim's env runners returned no steps in {STARVED_SECONDS} seconds")
 
-    def export(self) -> ModulePolicy:
+    def final_policy(self) -> ModulePolicy:
         if self._policy is None:
-            with deepcopy(self._generators).inside_rllib():
-                self._policy = ModulePolicy.of(
-                    self.algorithm, self._translation.inputs, self._translation.executed
-                )
+            self._policy = policy_of(self.algorithm, self._translation)
         return self._policy
 
     def act(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
-        return self.export()(stage, state)
+        return self.final_policy()(stage, state)
 
     def metrics(self) -> dict[str, float]:
         return dict(self._figures)
@@ -136,6 +133,15 @@ class ConfigVictim(Victim):
             self.algorithm.stop()
         with suppress(OSError):  # RLlib makes it under the user's home. It stays if their code wrote to it.
             Path(self.algorithm.logdir).rmdir()
+
+
+def policy_of(algorithm: Any, translation: Translation) -> ModulePolicy:
+    policy = ModulePolicy.of(algorithm, translation.inputs, translation.executed)
+    if not all(weights.isfinite().all() for weights in policy.module.parameters()):
+        raise RunError(
+            "the victim's weights are no longer finite: its learning rate or its rewards are too large"
+        )
+    return policy
 
 
 def known_figures(result: Mapping[str, Any]) -> dict[str, float]:

@@ -5,18 +5,14 @@ from copy import deepcopy
 from typing import Any
 from unittest.mock import patch
 
-import gymnasium as gym
 import numpy as np
-import torch
 from ray.rllib.algorithms import DQN, PPO, SAC
 from ray.rllib.algorithms.dqn import dqn
 from ray.rllib.core import DEFAULT_MODULE_ID
-from ray.rllib.core.columns import Columns
-from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
 from envs.errors import RunError
-from victims.rllib.base import Family, PoisonedAlgorithm, RaisesErrors
+from victims.rllib.base import PoisonedAlgorithm, RaisesErrors
 from victims.rllib.pace import Pace
 from victims.rllib.stock.interception import intercept
 from victims.rllib.stock.recording import RecordingEnvRunner
@@ -54,23 +50,6 @@ class Stock(PoisonedAlgorithm):
     def trained_weights(self) -> Iterable[np.ndarray]:
         return (
             weights.detach().cpu().numpy() for weights in self.learner.module[DEFAULT_MODULE_ID].parameters()
-        )
-
-    def act(self, family: Family, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
-        """The greedy actions of any RLModule, through copies of the connectors, which may keep statistics."""
-        runner = self.env_runner
-        episodes = [
-            SingleAgentEpisode(observations=[inputs], len_lookback_buffer=0)
-            for inputs in self.observer(stage, state)
-        ]
-        given = {"rl_module": runner.module, "episodes": episodes, "explore": False, "shared_data": {}}
-        outputs = runner.module.forward_inference(deepcopy(runner._env_to_module)(batch={}, **given))
-        if family.squash and isinstance(self.task_spec.action_space, gym.spaces.Box):
-            # RLlib's own deterministic action forgets the tanh.
-            outputs[Columns.ACTIONS] = torch.tanh(outputs[Columns.ACTION_DIST_INPUTS].chunk(2, dim=-1)[0])
-        choices = deepcopy(runner._module_to_env)(batch=outputs, **given)
-        return self.task_spec.executed(
-            np.array(choices.get(Columns.ACTIONS_FOR_ENV, choices[Columns.ACTIONS]))
         )
 
     def snapshot(self) -> dict[str, Any]:
