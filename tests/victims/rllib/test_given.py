@@ -15,7 +15,6 @@ import testbed
 from envs.errors import InputError, RunError
 from testbed.settings import keys, rllib_configs, yaml_files
 from testbed.settings.plan import make_plan
-from testbed.storage.policies import load_policy
 from tests.victims.rllib import configs
 from tests.victims.rllib.configs import HORIZON, make_config, paid, watched
 from tests.victims.rllib.helpers import Recorder, same
@@ -54,7 +53,7 @@ def test_with_no_budget_it_learns_the_same_weights_as_on_its_own(tmp_path, seed)
         attack = {"env.target": 0, "attacker": "adaptive-target", "budget.total": budget}
         result = testbed.run(SHORT | attack, victim=config, steps=168, out=tmp_path / str(budget))
         assert (result["steps"], result["cost"]) == (168, budget)  # Its evaluations are not attacked.
-        return load_policy(result.folder).policy.module.get_state()
+        return testbed.load_policy(result.folder).policy.module.get_state()
 
     own = weights_on_its_own(config, 3)
     assert same(weights(0), own) and not same(weights(5), own)
