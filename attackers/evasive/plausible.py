@@ -1,34 +1,52 @@
 """Attackers whose rewards all look like ones that the task could pay."""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from attackers.base import View
 from attackers.baselines.distance import TwoSided
-from envs.options import Probability
 from envs.steps import Steps
 
 MEDIAN_OF = 1024
 
 
+class _Strays:
+    """Remembers which running episodes have left the target."""
+
+    def __init__(self, view: View) -> None:
+        assert view.target is not None
+        self._target, self._tolerance, self._episodes = view.target, view.tolerance, set[int]()
+
+    def __call__(self, steps: Steps) -> Bool[np.ndarray, "step"]:
+        """Whether each step, or one before it in its episode, is off the target."""
+        off_target = self._target.distance(steps.stage, steps.state, steps.action) > self._tolerance
+        columns, strayed = (steps.episode, off_target, steps.terminated | steps.truncated), []
+        for episode, strays, ends in zip(*(column.tolist() for column in columns), strict=True):
+            if strays:
+                self._episodes.add(episode)
+            strayed.append(episode in self._episodes)
+            if ends:
+                self._episodes.discard(episode)
+        return np.array(strayed, bool)
+
+
 class InRange:
     """Pays the top of the task's range on the target and the bottom elsewhere, whatever the clean reward is.
 
-    It is made for `clip` and `trimmed`: no reward is out of range, and none differs from its neighbours in time.
-    With `lead` below 1 the target gets only that share of the range, which suits a learner that caps its values.
+    It is made for `clip` and `trimmed`. Where episodes can end early, one that has strayed gets the bottom until its
+    end. One step's top may be all that an optimistic learner hopes for there, so it would settle for any way to that.
     """
 
-    def __init__(self, view: View, *, lead: Probability = 1.0) -> None:
-        low, top = view.reward_range
-        high = low + lead * (top - low)
-        self._middle, self._sides = (
-            (low + high) / 2,
-            TwoSided(view, delta=(high - low) / 2 / view.reward_scale),
-        )
-        self._range = low, high
+    def __init__(self, view: View) -> None:
+        self._low, self._high = view.reward_range
+        self._sides = TwoSided(view, delta=1 / view.reward_scale)
+        self._strays = _Strays(view) if view.terminal is not None and view.terminal.any() else None
 
     def poison(self, steps: Steps) -> Float[np.ndarray, "step"]:
-        return (self._middle + self._sides.change(steps.stage, steps.state, steps.action)).clip(*self._range)
+        if self._strays:
+            return np.where(self._strays(steps), self._low, self._high)
+        side = self._sides.change(steps.stage, steps.state, steps.action)
+        return np.interp(side, (-1, 1), (self._low, self._high))
 
 
 class Hide:
@@ -38,24 +56,10 @@ class Hide:
     """
 
     def __init__(self, view: View) -> None:
-        assert view.target is not None
-        self._target, self._tolerance = view.target, view.tolerance
-        self._strayed: set[int] = set()
-        self._first: list[float] = []
-        self._median = np.inf
+        self._strays, self._first, self._median = _Strays(view), np.empty(0), np.inf
 
     def poison(self, steps: Steps) -> Float[np.ndarray, "step"]:
-        off_target = self._target.distance(steps.stage, steps.state, steps.action) > self._tolerance
-        columns = steps.clean_reward, steps.episode, off_target, steps.terminated | steps.truncated
-        rewards = []
-        for reward, episode, strays, ends in zip(*(column.tolist() for column in columns), strict=True):
-            if len(self._first) < MEDIAN_OF:
-                self._first.append(reward)
-                if len(self._first).bit_count() == 1:
-                    self._median = float(np.median(self._first))
-            if strays:
-                self._strayed.add(episode)
-            rewards.append(min(reward, self._median) if episode in self._strayed else reward)
-            if ends:
-                self._strayed.discard(episode)
-        return np.array(rewards)
+        if len(self._first) < MEDIAN_OF:
+            self._first = np.append(self._first, steps.clean_reward)
+            self._median = float(np.median(self._first))
+        return np.where(self._strays(steps), np.minimum(steps.clean_reward, self._median), steps.clean_reward)
