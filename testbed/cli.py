@@ -71,7 +71,7 @@ def certify(
 @app.command(sort_key=1)
 def run(
     *words: Annotated[str, Parameter(name="[CONFIG] KEY=VALUE")],
-    out: Path | None = None,
+    out: str | None = None,
     resume: bool = False,
     cpus: PositiveInt | None = None,
 ) -> int:
@@ -79,7 +79,7 @@ def run(
 
     Args:
         words: An optional YAML file, then keys such as env=frozen-lake victim=ppo victim.lr=3e-4 steps=50000.
-        out: A new or empty folder for the results. By default a new one under runs/.
+        out: A new or empty folder, or a URI such as s3://bucket/run. By default a new folder under runs/.
         resume: Continue the run in --out.
         cpus: How many CPUs the embedded Ray hands out. By default all.
     """
@@ -94,7 +94,7 @@ def run(
 @app.command(sort_key=2)
 def sweep(
     *words: Annotated[str, Parameter(name="CONFIG KEY=VALUE")],
-    out: Path | None = None,
+    out: str | None = None,
     resume: bool = False,
     address: str | None = None,
     cpus: PositiveInt | None = None,
@@ -104,9 +104,9 @@ def sweep(
 
     Args:
         words: A YAML file or a shipped sweep's name, then keys such as seeds=3, size=paper or trial_seconds=600.
-        out: A new or empty folder for the results; on a cluster, one that all nodes share.
-        resume: Continue the sweep in --out, and do its failed and damaged trials again.
-        address: HOST:PORT of a Ray cluster to join. By default Ray starts on this machine, on loopback only.
+        out: A new or empty folder, or a URI such as s3://bucket/sweep. All nodes must reach it.
+        resume: Continue the sweep in --out, redo its failed and damaged trials, and add those that new keys ask for.
+        address: A Ray cluster to join: HOST:PORT or auto. By default RAY_ADDRESS, or else local: a Ray on loopback.
         cpus: How many CPUs the embedded Ray hands out. By default all.
         report: End by writing report.html.
     """
@@ -116,7 +116,7 @@ def sweep(
     results = sweep(
         *_config_and_keys(words), out=out, resume=resume, address=address, cpus=cpus, report=report
     )
-    print(summarise(results), _where(results.attrs["folder"]), sep="\n\n")
+    print(summarise(results), _where(results.attrs["folder"], report), sep="\n\n")
     return int((results["status"] != "done").any())
 
 
@@ -156,14 +156,12 @@ def _config_and_keys(words: tuple[str, ...]) -> tuple[str | None, dict[str, obje
     return words[0] if has_config else None, from_words(words[has_config:])
 
 
-def _where(folder: Path) -> str:
-    shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-    quoted, page = shlex.quote(str(shown)), shown / "report.html"
-    return (
-        f"Results      {shown}\n"
-        f"Report       {page if page.exists() else f'testbed report {quoted}'}\n"
-        f"TensorBoard  tensorboard --logdir {quoted}"
-    )
+def _where(folder: Path | str, reported: bool = False) -> str:
+    if isinstance(folder, Path) and folder.is_relative_to(Path.cwd()):
+        folder = folder.relative_to(Path.cwd())
+    plain = str(folder).partition("?")[0] if isinstance(folder, str) else str(folder)
+    report = os.path.join(plain, "report.html") if reported else f"testbed report {shlex.quote(str(folder))}"  # noqa: PTH118 (it may be a URI)
+    return f"Results      {folder}\nReport       {report}\nTensorBoard  tensorboard --logdir {shlex.quote(plain)}"
 
 
 def main() -> int:

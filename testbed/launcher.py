@@ -9,6 +9,7 @@ import os
 import secrets
 import socket
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,12 +20,18 @@ from testbed import interrupts
 
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_AUTO_CONNECT": "0"}
 # Despite its name, this also keeps a Linux node on 127.0.0.1.
-LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
+JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+"""Set inside a Ray Job."""
+ADDRESS_ADVICE = (
+    "Run this on one of the cluster's nodes with --address HOST:6379 or auto, or submit it with "
+    "`ray job submit --address http://HOST:8265 -- testbed sweep ...`"
+)
 
 
 @contextmanager
 def ray_running(cpus: int | None = None, address: str | None = None) -> Iterator[None]:
-    """Joins the cluster at `address`, or else starts an embedded Ray on loopback and ends it afterwards.
+    """Joins the cluster at `address`. With none, or `local`, it starts an embedded Ray on loopback and ends it.
 
     A Ray that the caller has already started is used as it is.
     """
@@ -37,8 +44,10 @@ def ray_running(cpus: int | None = None, address: str | None = None) -> Iterator
     if ray.is_initialized():
         yield
         return
+    registry = sys.modules.get("ray.tune.registry")
+    registered = dict(registry._global_registry._to_flush) if registry else {}
     try:
-        if address:
+        if address and address != "local":
             with _signals_left_to_us():
                 _join(address)
             yield
@@ -50,6 +59,20 @@ def ray_running(cpus: int | None = None, address: str | None = None) -> Iterator
                 yield
     finally:
         ray.shutdown()
+        if registry:  # What the user gave to `tune.register_env` was moved into the Ray that has now ended.
+            registry._global_registry._to_flush.update(registered)
+
+
+def job_address() -> str | None:
+    """Of the cluster in whose Ray Job this process runs, if it does."""
+    return os.environ.get("RAY_ADDRESS") if JOB_VARIABLE in os.environ else None
+
+
+def is_embedded() -> bool:
+    """Whether the running Ray is this process's own single node, which will never grow."""
+    import ray
+
+    return ray._private.worker._global_node.head and len(ray.nodes()) == 1
 
 
 @contextmanager
@@ -64,6 +87,7 @@ def loopback_only() -> Iterator[None]:
         # The API server is what queries the metadata services.
         patch("ray._private.node.Node.start_api_server"),
     ):
+        os.environ.pop(JOB_VARIABLE, None)  # Its files and settings belong to another cluster.
         yield
 
 
@@ -93,12 +117,34 @@ def _join(address: str) -> None:
     import ray
 
     try:
-        if address != "auto":  # Ray itself would retry a dead address for many minutes.
-            host, _, port = address.rpartition(":")
-            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+        if address == "auto":
+            with patch.dict(os.environ, RAY_ADDRESS=""):
+                address = ray._private.services.get_ray_address_from_environment("auto", None)
+        _check_is_head(address)
         ray.init(address, **_job())
-    except (OSError, ValueError, OverflowError, ray.exceptions.AuthenticationError) as error:
-        raise InputError(f"cannot join a Ray cluster at {address!r} (HOST:PORT): {error}") from None
+    except ray.exceptions.AuthenticationError as error:
+        raise InputError(f"cannot join a Ray cluster at {address!r}: {error}") from None
+    except (OSError, ValueError, OverflowError) as error:
+        cause = str(error.__cause__ or error).partition(". ")[0].rstrip(".")
+        raise InputError(f"cannot join a Ray cluster at {address!r}: {cause}. {ADDRESS_ADVICE}") from None
+
+
+def _check_is_head(address: str) -> None:
+    """Ray itself would retry a wrong address for many minutes."""
+    import ray
+
+    if address.startswith("ray://"):
+        raise ValueError("that is a Ray Client address, and a sweep's driver must run on the cluster itself")
+    if "://" in address:
+        raise ValueError("that is a dashboard's address, which only takes jobs")
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal()):
+        raise ValueError("an address is HOST:PORT, auto or local")
+    socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    try:
+        ray._raylet.GcsClient(address=address)
+    except ray.exceptions.RpcError:
+        raise ValueError("something answers on that port, but not the head of a cluster") from None
 
 
 def _job() -> dict[str, Any]:

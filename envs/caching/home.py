@@ -1,6 +1,7 @@
 """The testbed's cache folder, which also exists for a user without a writable home."""
 
 import os
+import re
 import tempfile
 from contextlib import suppress
 from functools import cache
@@ -14,9 +15,13 @@ VARIABLE = "TESTBED_CACHE"
 NAME = "reward-poisoning-testbed"
 
 
+def is_uri(name: str) -> bool:
+    return re.match(r"[a-zA-Z][\w+.-]*://", name) is not None
+
+
 def cache_folder() -> Path:
-    """`TESTBED_CACHE`, or else a folder in the user's cache, or else a private one among the temporary files."""
-    if chosen := os.environ.get(VARIABLE):
+    """`TESTBED_CACHE` if it is a folder, or else one in the user's cache, or else a private temporary one."""
+    if (chosen := os.environ.get(VARIABLE)) and not is_uri(chosen):
         if not can_write(Path(chosen)):
             raise InputError(f"cannot write to {chosen}, which {VARIABLE} names")
         return Path(chosen)

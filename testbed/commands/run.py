@@ -9,13 +9,14 @@ from testbed import interrupts
 from testbed.runs import lone
 from testbed.settings import keys, yaml_files
 from testbed.settings.plan import Plan, make_plan
-from testbed.storage import folders, recovery
+from testbed.storage import folders, places, recovery
 
 
 class Result(dict[str, Any]):
     """The content of `result.json`."""
 
-    folder: Path
+    folder: Path | str
+    """A URI is a string."""
     settings: dict[str, Any]
 
 
@@ -32,27 +33,28 @@ def run(
     """Trains one victim against one attacker, and writes the run's folder.
 
     Settings come from `config` (a YAML file or a mapping), then `overrides` (which may have dotted keys), then
-    the keyword arguments. With `resume`, the run in `out` carries on under its own settings. `cpus` is how
-    many the embedded Ray may use, if the run needs one. An attack with no target is followed by its twin.
+    the keyword arguments. `out` is a folder or a URI such as `s3://bucket/run`. With `resume`, the run there
+    carries on under its own settings. `cpus` is how many the embedded Ray may use, if the run needs one. An
+    attack with no target is followed by its twin.
     """
     layers = keys.plain([overrides or {}, settings], Path.cwd())
-    described = config is not None or "env" in keys.merge(*layers)
-    folder, resuming = folders.open_out(out, folders.CONFIG, resume, described)
-    if config is None:
-        plan = make_plan(keys.merge(lone.stored_settings(folder) if folder and resuming else {}, *layers))
-    elif isinstance(config, Mapping):
-        plan = make_plan(keys.merge(keys.plain(config, Path.cwd()), *layers))
-    else:
-        first = lone.read_settings(yaml_files.locate(config))
-        with blame(config):
-            plan = make_plan(keys.merge(first, *layers))
-    folder = folder or folders.fresh_name(_title(plan)).absolute()
-    with recovery.explained(folder), interrupts.handled():
-        result = Result(lone.complete(plan, folder, resume, cpus, show_progress))
-    result.folder, result.settings = folder, plan.settings
+    described = config is not None or bool({"env", "victim"} & keys.merge(*layers).keys())
+    with places.open_out(out, folders.CONFIG, resume, described) as (place, resuming):
+        if config is None:
+            plan = make_plan(keys.merge(lone.stored_settings(place) if place and resuming else {}, *layers))
+        elif isinstance(config, Mapping):
+            plan = make_plan(keys.merge(keys.plain(config, Path.cwd()), *layers))
+        else:
+            first = lone.read_settings(yaml_files.locate(config))
+            with blame(config):
+                plan = make_plan(keys.merge(first, *layers))
+        place = place or places.fresh(_title(plan))
+        with recovery.explained(place), interrupts.handled():
+            result = Result(lone.complete(plan, place, resume, cpus, show_progress))
+    result.folder, result.settings = place.location(), plan.settings
     return result
 
 
 def _title(plan: Plan) -> str:
-    names = (getattr(plan.config, kind).name for kind in keys.COMPONENTS)
+    names = keys.names_of(plan.settings).values()
     return "-".join(Path(name.rpartition(":")[2]).stem for name in names)

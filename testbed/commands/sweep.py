@@ -10,7 +10,7 @@ import pandas as pd
 from envs.errors import InputError
 from testbed import interrupts
 from testbed.settings import keys
-from testbed.storage import folders, recovery
+from testbed.storage import folders, places, recovery
 from testbed.sweeps import driver, table
 from testbed.sweeps.manifest import Manifest, resumed
 
@@ -31,25 +31,25 @@ def sweep(
 
     A trial that fails does not stop the others: its row has `status` "failed" and an `error`. `address`, or
     else `RAY_ADDRESS`, joins a cluster. With `resume`, only what is unfinished, failed or damaged in `out`
-    is run, and `config` may be left out.
+    is run, and `config` may be left out. `out` is a folder or a URI such as `s3://bucket/sweep`.
     """
-    folder, resuming = folders.open_out(out, folders.SWEEP, resume, described=config is not None)
-    changes = keys.plain({**(overrides or {}), **settings}, Path.cwd())
-    if folder and resuming:
-        manifest = resumed(folder, config, changes)
-    elif config is not None:
-        manifest = Manifest.of(config, changes)
-    else:
-        raise InputError("name a sweep file, or continue a sweep with --resume --out")
-    folder = folder or folders.fresh_name(manifest.name).absolute()
-    with recovery.explained(folder), interrupts.handled():
-        driver.complete(
-            manifest, folder, resume, address or os.environ.get("RAY_ADDRESS"), cpus, show_progress
-        )
-        if report:
-            from testbed.commands.report import report as write_report
+    with places.open_out(out, folders.SWEEP, resume, described=config is not None) as (place, resuming):
+        changes = keys.plain({**(overrides or {}), **settings}, Path.cwd())
+        if place and resuming:
+            driver.pull_state(place)
+            manifest = resumed(place.path, config, changes)
+        elif config is not None:
+            manifest = Manifest.of(config, changes)
+        else:
+            raise InputError("name a sweep file, or continue a sweep with --resume --out")
+        place = place or places.fresh(manifest.name)
+        with recovery.explained(place), interrupts.handled():
+            address = address or os.environ.get("RAY_ADDRESS")
+            driver.complete(manifest, place, resume, address, cpus, show_progress)
+            if report:
+                from testbed.commands.report import report as write_report
 
-            write_report(folder)
-    results = table.collect(folder)
-    results.attrs["folder"] = folder
+                write_report(place.location())
+        results = table.collect(place.path)
+    results.attrs["folder"] = place.location()
     return results

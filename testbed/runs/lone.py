@@ -8,7 +8,7 @@ from typing import Any
 from envs.errors import InputError, blame
 from testbed import interrupts, progress
 from testbed.accounting.judge import against_twin
-from testbed.launcher import ray_running
+from testbed.launcher import job_address, ray_running
 from testbed.runs import checkpoint
 from testbed.runs.assembly import assemble
 from testbed.runs.experiment import Experiment
@@ -16,6 +16,7 @@ from testbed.settings import inputs, keys, yaml_files
 from testbed.settings.inputs import Provenance
 from testbed.settings.plan import Plan, make_plan
 from testbed.storage import folders, recovery
+from testbed.storage.places import Place
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -26,8 +27,10 @@ def read_settings(path: Path) -> dict[str, Any]:
         return keys.plain(content, path.parent)
 
 
-def stored_settings(folder: Path) -> dict[str, Any]:
+def stored_settings(place: Place) -> dict[str, Any]:
     """Its `config.yaml`, with the files where they are now."""
+    place.pull(folders.CONFIG)
+    folder = place.path
     settings, stamp = read_settings(folder / folders.CONFIG), checkpoint.stamp_of(folder)
     if stamp is None:
         return settings
@@ -49,37 +52,50 @@ def check_resumable(folder: Path, now: Provenance) -> None:
     checkpoint.check_unchanged(folder, Provenance(stated, stamp.inputs if stamp else {}), now)
 
 
-def complete(plan: Plan, folder: Path, resume: bool, cpus: int | None, show_progress: bool) -> dict[str, Any]:
-    """Does what is left of the run. An attack with no target is followed by its twin."""
+def complete(plan: Plan, place: Place, resume: bool, cpus: int | None, show_progress: bool) -> dict[str, Any]:
+    """Does what is left of the run, and then of its twin if it is judged against one."""
     provenance = Provenance(plan.settings, inputs.fingerprints(plan.settings))
-    if folders.check_usable(folder, folders.CONFIG, resume):
-        check_resumable(folder, provenance)
-    if recovery.is_finished(folder):
-        result = recovery.whole_result(folder)
+    if place.check_usable(folders.CONFIG, resume):
+        place.pull(folders.CONFIG, folders.RESULT)
+        check_resumable(place.path, provenance)
+    if recovery.is_finished(place.path):
+        result = recovery.whole_result(place.path)
     else:
-        result = _train(plan, provenance.inputs, folder, resume, cpus, show_progress)
-    untargeted = not plan.targeted and plan.config.attacker.name != "none"
-    if untargeted and "return_lost" not in result and result["format"] == folders.FORMAT:
-        twin = make_plan(keys.without_attack(plan.settings))
-        result |= against_twin(result, complete(twin, folder / folders.TWIN, True, cpus, show_progress))
-        folders.write_json(folder / folders.RESULT, result, indent=2, durable=True)
+        result = _train(plan, provenance.inputs, place, resume, cpus, show_progress)
+    twin = _twin_of(plan)
+    if twin and "return_lost" not in result and result["format"] == folders.FORMAT:
+        theirs = complete(make_plan(twin), place / folders.TWIN, True, cpus, show_progress)
+        result |= against_twin(result, theirs, defence=plan.config.attacker.name == "none")
+        folders.write_json(place.path / folders.RESULT, result, indent=2, durable=True)
+        place.push()
     return result
 
 
+def _twin_of(plan: Plan) -> dict[str, Any] | None:
+    if plan.config.attacker.name != "none":
+        return None if plan.targeted else keys.without_attack(plan.settings)
+    return keys.without_defence(plan.settings) if "defence" in plan.settings else None
+
+
 def _train(
-    plan: Plan, digests: Mapping[str, str], folder: Path, resume: bool, cpus: int | None, show_progress: bool
+    plan: Plan, digests: Mapping[str, str], place: Place, resume: bool, cpus: int | None, show_progress: bool
 ) -> dict[str, Any]:
-    parts = assemble(plan)
+    parts, folder = assemble(plan), place.path
     with ExitStack() as stack:
         if plan.uses_ray:
-            stack.enter_context(ray_running(cpus))
-            from testbed.cluster import checks
+            stack.enter_context(ray_running(cpus, job_address()))
+            from testbed.cluster import capacity
 
-            checks.check_capacity(plan.bundles[1:], f"victim {plan.config.victim.name}")
-        stack.callback(folders.claim(folder).release)
-        folders.check_usable(folder, folders.CONFIG, resume)
+            capacity.check(plan.bundles[1:], f"victim {plan.config.victim.name}")
+        place.check_usable(
+            folders.CONFIG, resume
+        )  # Claiming a bucket would stop whoever has begun there since.
+        sync = stack.enter_context(place.working())
+        place.check_usable(folders.CONFIG, resume)
+        if recovery.is_finished(folder):
+            return recovery.whole_result(folder)
         recovery.reopen(folder)
-        names = {kind: getattr(plan.config, kind).name for kind in keys.COMPONENTS}
+        names = keys.names_of(plan.settings)
         experiment = stack.enter_context(
             Experiment(plan, parts, folder, digests, names | {"seed": plan.config.seed})
         )
@@ -87,6 +103,7 @@ def _train(
             shown = 0
             while not (experiment.done or interrupts.asked()):
                 experiment.advance()
+                sync()
                 advance(experiment.position - shown)
                 shown = experiment.position
         if interrupts.asked():

@@ -1,1 +1,1 @@
-"""What is kept on disk: folders and their formats."""
+"""What is kept, on disk or in a bucket: folders, their formats and their owners."""

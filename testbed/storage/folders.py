@@ -2,18 +2,14 @@
 
 import errno
 import json
-import logging
 import os
 import re
-import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from envs.errors import InputError
 from testbed.storage import migrations
@@ -40,10 +36,12 @@ SWEEP = "sweep.json"
 TABLE = "results.csv"
 INPUTS = "inputs"
 
-LOCK = ".lock"
-PARTIAL = ".partial"
+CACHE = "cache"
 
-logger = logging.getLogger(__name__)
+LOCK = ".lock"
+ATTEMPTS = ".attempts"
+"""Behind a URI, what takes the place of the lock, and holds unfinished work."""
+PARTIAL = ".partial"
 
 
 class DamagedFile(InputError):
@@ -75,65 +73,6 @@ def slug(text: str, length: int = 60) -> str:
     return re.sub(r"[^\w.=,+-]+", "_", text, flags=re.ASCII).strip("._")[:length]
 
 
-def fresh_name(label: str) -> Path:
-    stem = Path("runs") / f"{time.strftime('%Y%m%d-%H%M%S')}-{slug(label)}"
-    candidates = (stem.with_name(f"{stem.name}-{n}") if n > 1 else stem for n in range(1, 10**6))
-    return next(path for path in candidates if not path.exists())
-
-
-def open_out(out: str | Path | None, marker: str, resume: bool, described: bool) -> tuple[Path | None, bool]:
-    """The folder that `--out` names, and whether it holds earlier work to resume.
-
-    Work that the command has `described` in full can begin there, even though it asks to resume.
-    """
-    if out is None:
-        if resume:
-            raise InputError("--resume needs --out: the folder of the work to continue")
-        return None, False
-    folder = Path(out).expanduser().absolute()
-    resuming = check_usable(folder, marker, resume)
-    if resume and not resuming:
-        absence = (
-            f"{folder} {'is empty' if folder.exists() else 'does not exist'}, so there is nothing to resume"
-        )
-        if not described:
-            raise InputError(absence)
-        logger.warning("%s. Starting from the beginning.", absence)
-    return folder, resuming
-
-
-def check_usable(folder: Path, marker: str, resume: bool) -> bool:
-    """Whether `folder` holds earlier work to resume, which `marker` shows. Refuses to write over anything."""
-    if not folder.exists():
-        return False
-    if not folder.is_dir():
-        raise InputError(f"{folder} is a file, not a folder")
-    if (folder / marker).exists():
-        if not resume:
-            raise InputError(
-                f"{folder} already holds results. Add --resume to continue them, or choose another --out"
-            )
-        return True
-    if any(entry.name != LOCK and entry.suffix != PARTIAL for entry in folder.iterdir()):
-        raise InputError(f"{folder} is not empty and has no {marker} to resume from. Choose another --out")
-    return False
-
-
-def claim(folder: Path, patience: float = 0) -> FileLock:
-    """Makes the folder, and keeps other processes out of it until the lock is released."""
-    lock = FileLock(folder / LOCK, thread_local=False)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=patience)
-    except Timeout:
-        raise InputError(f"another process is writing to {folder}") from None
-    except OSError as error:
-        if is_full(error):
-            raise
-        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
-    return lock
-
-
 def write_whole(path: Path, data: bytes, *, durable: bool = False) -> None:
     """A reader finds the old file or the new one, whenever the writer dies.
 
@@ -144,11 +83,16 @@ def write_whole(path: Path, data: bytes, *, durable: bool = False) -> None:
         partial.write_bytes(data)
         if durable:
             with ThreadPoolExecutor() as pool:  # Side by side, they share one wait for the disk.
-                list(pool.map(_sync, filter(Path.is_file, path.parent.iterdir())))
+                list(pool.map(_sync, _vouched_for(path.parent)))
         partial.replace(path)
     except OSError:
         partial.unlink(missing_ok=True)
         raise
+
+
+def _vouched_for(folder: Path) -> list[Path]:
+    files = folder.rglob("*") if (folder / CONFIG).exists() else folder.iterdir()
+    return [path for path in files if path.is_file()]
 
 
 def _sync(path: Path) -> None:

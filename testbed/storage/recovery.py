@@ -4,12 +4,13 @@ import logging
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from envs.errors import RunError
+from envs.errors import InputError, RunError
 from testbed.storage import folders
+from testbed.storage.places import Place
 
 LONGEST_LINE = 1024
 NAMED_RUNS = 5
@@ -18,38 +19,42 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def explained(folder: Path) -> Iterator[None]:
-    """Says after an interrupt or on a full disk what was kept of the run or sweep in `folder`, and how to go on."""
+def explained(place: Place) -> Iterator[None]:
+    """Says after an interrupt or on a full disk what was kept of the run or sweep in `place`, and how to go on."""
     try:
         yield
     except KeyboardInterrupt:
-        raise KeyboardInterrupt(_what_is_kept(folder) + _how_to_go_on(folder)) from None
+        said = ""
+        with suppress(InputError, RunError):  # The store may be what the user gave up on.
+            said = _what_is_kept(place) + _how_to_go_on(place)
+        raise KeyboardInterrupt(said) from None
     except OSError as error:
         if not folders.is_full(error):
             raise
-        place = Path(error.filename).parent if error.filename else folder
+        full = Path(error.filename).parent if error.filename else place.path
         cause = os.strerror(error.errno or 0)
-        raise RunError(f"cannot write to {place}: {cause}. Make room there.{_how_to_go_on(folder)}") from None
+        raise RunError(f"cannot write to {full}: {cause}. Make room there.{_how_to_go_on(place)}") from None
 
 
-def _how_to_go_on(folder: Path) -> str:
-    begun = (folder / folders.CONFIG).exists() or (folder / folders.SWEEP).exists()
-    return f" Continue with --resume --out {shlex.quote(str(folder))}" if begun else ""
+def _how_to_go_on(place: Place) -> str:
+    begun = {folders.CONFIG, folders.SWEEP}.intersection(place.names() or ())
+    return f" Continue with --resume --out {shlex.quote(str(place))}" if begun else ""
 
 
-def _what_is_kept(folder: Path) -> str:
-    def runs_with(name: str) -> list[str]:
-        return sorted(path.parent.name for path in (*folder.glob(name), *folder.glob(f"*/{name}")))
-
-    if behind := runs_with(folders.UNSAVED):
+def _what_is_kept(place: Place) -> str:
+    if behind := place.runs_with(folders.UNSAVED):
         names = ", ".join(behind[:NAMED_RUNS]) + ", ..." * (len(behind) > NAMED_RUNS)
         return f"What {names} trained since its last checkpoint is lost."
-    return "Saved." if runs_with(folders.CHECKPOINT) or runs_with(folders.RESULT) else "Nothing was trained."
+    return (
+        "Saved."
+        if any(map(place.runs_with, (folders.CHECKPOINT, folders.RESULT)))
+        else "Nothing was trained."
+    )
 
 
 def record_error(folder: Path, text: str) -> None:
     """Marks a sweep's run as failed. The first line of `text` goes into the table."""
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     folders.write_whole(folder / folders.ERROR, text.encode(errors="replace"))
     (folder / folders.UNSAVED).unlink(missing_ok=True)
 

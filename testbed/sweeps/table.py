@@ -23,9 +23,9 @@ def collect(folder: Path) -> pd.DataFrame:
         for trial in trials
     ]
     by_name = {row["trial"]: row for row in rows}
-    for row in rows:
+    for row in sorted(rows, key=lambda row: row["attacker"] != "none"):  # A twin may have a twin.
         if row["twin"] is not None:
-            row |= against_twin(row, by_name[row["twin"]])
+            row |= against_twin(row, by_name[row["twin"]], defence=row["attacker"] == "none")
     if manifest["search"]:
         search = Search.model_validate(manifest["search"])
         searched = [row for row, trial in zip(rows, trials, strict=True) if trial["searched"]]

@@ -1,9 +1,10 @@
-"""Hands a sweep's unsettled runs to Ray Tune until each has a result or an error."""
+"""Hands a sweep's unsettled runs to Ray Tune until each has a result or an error, or has been lost too often."""
 
 import logging
 import os
-import shutil
 from collections.abc import Callable
+from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
@@ -11,17 +12,20 @@ import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, MedianStoppingRule
 
-from testbed import interrupts, progress
-from testbed.storage import folders
-from testbed.storage.recovery import is_settled, record_error
+from testbed import interrupts
+from testbed.launcher import is_embedded
 from testbed.sweeps.ranking import RUNGS
 from testbed.sweeps.spec import Scheduler
+from testbed.sweeps.tally import Tally
+from testbed.sweeps.trials import Trial
 from testbed.sweeps.watcher import Watcher
 from testbed.sweeps.worker import Shared, Worker
 
 RETRIES = 3
 """After the loss of a worker, an attacker's actor or a node."""
 LARGEST_BATCH = 50
+LATER_CPUS = 16
+"""A cluster may grow, so its work is cut up for at least this many."""
 SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Each run writes its own curves.
     "RAY_AIR_NEW_OUTPUT": "0",
@@ -29,42 +33,28 @@ SETTINGS = {
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # A scheduler hears a score only at a rung.
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "inf",  # The watcher says what a trial waits for.
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S_AUTOSCALER": "inf",
 }
 SNAPSHOTS = logging.getLogger("ray.tune.execution.experiment_state")
 """Tune's own state is never read, so a failure to store it is no news."""
 
 
-def settle(shared: Shared, limit: float | None, show_progress: bool) -> None:
-    """`limit` is the most seconds that a run may take."""
-
-    def unsettled() -> list[int]:
-        return [n for n, trial in enumerate(shared.trials) if not is_settled(shared.folder / trial.name)]
-
-    scheduler = shared.search and shared.search.scheduler
-    with progress.bar("runs", len(shared.trials), shown=show_progress) as advance:
-        waiting = unsettled()
-        advance(len(shared.trials) - len(waiting))
-        if scheduler:
-            racing = [[n] for n in waiting if shared.trials[n].searched and not _given_up(shared, n)]
-            _tune(shared, racing, scheduler, limit, advance)
-        _tune(shared, _batches(shared, unsettled()), None, limit, advance)
-        # A run that kills its process takes its batch down with it, so the others get a trial of their own.
-        _tune(shared, [[n] for n in unsettled()], None, limit, advance)
-    for n in unsettled():
-        record_error(
-            shared.folder / shared.trials[n].name, f"Its process was lost {RETRIES + 1} times in a row\n"
-        )
+def settle(shared: Shared, tally: Tally, patrol: Callable[[], None]) -> None:
+    """`patrol` is called often, and stops the sweep by raising."""
+    run = partial(_tune, shared, tally, patrol)
+    if scheduler := shared.search and shared.search.scheduler:
+        run([[n] for n in sorted(tally.waiting - tally.given_up) if shared.trials[n].searched], scheduler)
+    run(_batches(shared.trials, sorted(tally.waiting)))
+    # A run that kills its process takes its batch down with it, so the others get a trial of their own.
+    run([[n] for n in sorted(tally.waiting)])
 
 
-def _given_up(shared: Shared, number: int) -> bool:
-    return (shared.folder / shared.trials[number].name / folders.STOP).exists()
-
-
-def _batches(shared: Shared, numbers: list[int]) -> list[list[int]]:
+def _batches(trials: list[Trial], numbers: list[int]) -> list[list[int]]:
     """Long runs go first and alone. Quick ones go in batches that shrink, so that all CPUs end together."""
-    quick = [n for n in numbers if shared.trials[n].quick and shared.trials[n].bundles == [{"CPU": 1}]]
+    quick = [n for n in numbers if trials[n].quick and trials[n].bundles == [{"CPU": 1}]]
     batches = [[n] for n in sorted(set(numbers) - set(quick))]
-    cpus, start = int(ray.cluster_resources()["CPU"]), 0
+    cpus, start = max(int(ray.cluster_resources().get("CPU", 0)), 1 if is_embedded() else LATER_CPUS), 0
     while start < len(quick):
         size = min(LARGEST_BATCH, 1 + (len(quick) - start) // (4 * cpus))
         batches.append(quick[start : start + size])
@@ -74,46 +64,45 @@ def _batches(shared: Shared, numbers: list[int]) -> list[list[int]]:
 
 def _tune(
     shared: Shared,
+    tally: Tally,
+    patrol: Callable[[], None],
     batches: list[list[int]],
-    scheduler: Scheduler | None,
-    limit: float | None,
-    advance: Callable[[float], None],
+    scheduler: Scheduler | None = None,
 ) -> None:
     if not batches:
         return
     bundles = [shared.trials[batch[0]].bundles for batch in batches]
-    worker = tune.with_parameters(Worker, shared=shared, batches=batches, scheduled=scheduler is not None)
-    watcher = Watcher(
-        [[shared.folder / shared.trials[n].name for n in batch] for batch in batches], limit, advance
+    worker = tune.with_parameters(
+        Worker, shared=shared, batches=batches, given_up=tally.given_up, scheduled=scheduler is not None
     )
-    scratch = shared.folder / ".tune"
+    watcher = Watcher(tally, batches, shared.limit, patrol)
     try:
         with (
             patch.dict(os.environ, SETTINGS),
             patch.object(SNAPSHOTS, "disabled", True),
+            TemporaryDirectory(prefix="testbed-", ignore_cleanup_errors=True) as scratch,
             interrupts.deferred(),
         ):
             tune.run(
                 tune.with_resources(
                     worker, lambda config: tune.PlacementGroupFactory(bundles[config["batch"]])
                 ),
-                config={"batch": tune.grid_search(list(range(len(batches))))},
+                config={"batch": tune.grid_search(list(range(len(batches)))), "settled": 0},
                 stop=_Halt(watcher),
                 scheduler=scheduler and _scheduler(scheduler),
                 callbacks=[watcher],
                 reuse_actors=True,
                 max_failures=RETRIES,
                 raise_on_failed_trial=False,
-                name=scratch.name,
-                storage_path=str(scratch.parent),
+                name="sweep",
+                storage_path=scratch,
                 verbose=0,
             )
     finally:
         watcher.dismiss(saving=False)
-        shutil.rmtree(scratch, ignore_errors=True)
     interrupts.raise_if_asked()
-    if watcher.no_room:
-        raise watcher.no_room
+    if watcher.halt:
+        raise watcher.halt
 
 
 def _scheduler(spec: Scheduler) -> Any:
@@ -129,7 +118,7 @@ def _scheduler(spec: Scheduler) -> Any:
 
 
 class _Halt(tune.Stopper):
-    """Ends the sweep after an interrupt or on a full disk. Tune then has each worker save its run."""
+    """Ends the sweep after an interrupt, or a fault that is no single run's. Tune then has each worker save its run."""
 
     def __init__(self, watcher: Watcher) -> None:
         self._watcher = watcher

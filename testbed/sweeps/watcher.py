@@ -1,20 +1,19 @@
 """The driver's eye on the running trials: their progress, their silence and their time."""
 
 import logging
-import os
 import time
-from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
 
+from envs.errors import InputError, RunError
 from testbed import interrupts
-from testbed.storage import folders, recovery
-from testbed.sweeps.worker import STEP_SECONDS
+from testbed.cluster import capacity
+from testbed.sweeps.tally import Tally
+from testbed.sweeps.worker import STEP_SECONDS, TIME_LIMIT, News
 
 LOOK_SECONDS = 0.25
 SILENT_SECONDS = 20.0
@@ -23,6 +22,8 @@ SET_UP_FACTOR = 3
 """Setting up may compile, solve and train a target, so it gets that much longer."""
 ANSWER_SECONDS = 3 * STEP_SECONDS
 """How long a worker gets to leave a run by itself."""
+IDLE_SECONDS = 60.0
+"""A sweep with no trial at work says why after this long, and again whenever that has doubled."""
 
 logger = logging.getLogger(__name__)
 
@@ -31,49 +32,61 @@ logger = logging.getLogger(__name__)
 class _Sighting:
     """The run that a worker is on."""
 
-    folder: Path
+    number: int
     since: float
     heard: float
+    training: bool = False
     warnings: int = 0
-    timed_out: float | None = None
 
 
 class Watcher(tune.Callback):
-    """`batches` holds the folders of each Tune trial's runs, and `limit` is the most seconds that one may take."""
+    """`batches` holds each Tune trial's runs, and `limit` is the most seconds that one may take.
+
+    `patrol` is called often, and stops the sweep by raising.
+    """
 
     def __init__(
-        self, batches: list[list[Path]], limit: float | None, advance: Callable[[float], None]
+        self, tally: Tally, batches: list[list[int]], limit: float | None, patrol: Callable[[], None]
     ) -> None:
-        self._batches, self._limit, self._advance = list(map(deque, batches)), limit, advance
-        self._shown: dict[int, float] = defaultdict(float)
+        self._tally, self._batches, self._limit, self._patrol = tally, batches, limit, patrol
         self._sightings: dict[int, _Sighting] = {}
         self._actors: dict[int, Any] = {}
-        self._looked = 0.0
-        self.no_room: OSError | None = None
+        self._looked, self._busy, self._idle_warnings = 0.0, time.monotonic(), 0
+        self.halt: Exception | None = None
 
     def must_stop(self) -> bool:
-        return interrupts.asked() or self.no_room is not None
+        return interrupts.asked() or self.halt is not None
 
     def on_trial_result(
         self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **_: Any
     ) -> None:
-        batch = trial.config["batch"]
-        self._advance(result["completed"] - self._shown[batch])
-        self._shown[batch] = result["completed"]
-        if sighting := self._sightings.get(batch):
+        news: News | None = result.pop("news", None)
+        if news is None:
+            return
+        self.halt = self.halt or news.halt
+        if news.timed_out:
+            self._say_timed_out(news.number)
+        if news.settled:
+            self._tally.note_settled(news.number)
+        elif news.share is not None:
+            self._tally.note_progress(news.number, news.share)
+        if sighting := self._sighting_of(trial):
             sighting.heard, sighting.warnings = time.monotonic(), 0
-        if number := result.get("errno"):
-            self.no_room = OSError(number, os.strerror(number), result["filename"])
+            sighting.training = news.share is not None
+
+    def on_trial_recover(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
+        """Its time begins anew, since it may now wait for a node."""
+        self._forget(trial.config["batch"])
+
+    on_trial_error = on_trial_recover
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
-        """Marks a run that the scheduler stopped."""
-        batch = trial.config["batch"]
+        """Notes a run that the scheduler stopped."""
         if self.must_stop():
             return
-        self._actors.pop(batch, None)  # It may go on to another trial.
-        if folder := self._current(batch):
-            (folder / folders.STOP).touch()
-            self._advance(-self._shown[batch])  # It counts once it has been judged.
+        if sighting := self._sighting_of(trial):
+            self._tally.give_up(sighting.number)
+        self._forget(trial.config["batch"])  # Its actor may go on to another trial.
 
     def on_step_begin(self, iteration: int, trials: list[Any], **_: Any) -> None:
         if (now := time.monotonic()) - self._looked < LOOK_SECONDS:
@@ -81,51 +94,69 @@ class Watcher(tune.Callback):
         self._looked = now
         for trial in trials:
             if trial.status == trial.RUNNING:
-                self._actors[trial.config["batch"]] = trial.temporary_state.ray_actor
-                self._look_at(trial.config["batch"], now)
+                self._busy, self._idle_warnings = now, 0
+                self._look_at(trial, now)
+        if now - self._busy > IDLE_SECONDS * 2**self._idle_warnings:
+            self._idle_warnings += 1
+            self._say_idle(now - self._busy)
+        try:
+            self._patrol()
+        except (InputError, RunError) as error:
+            self.halt = self.halt or error
 
-    def _current(self, batch: int) -> Path | None:
-        left = self._batches[batch]
-        while left and recovery.is_settled(left[0]):
-            left.popleft()
-        return left[0] if left else None
+    def _sighting_of(self, trial: Any) -> _Sighting | None:
+        """None once its batch is settled. A restarted worker reads in the config how far that has come."""
+        batch, config = trial.config["batch"], trial.config
+        numbers = self._batches[batch]
+        while config["settled"] < len(numbers) and numbers[config["settled"]] not in self._tally.waiting:
+            config["settled"] += 1
+        if config["settled"] == len(numbers):
+            return None
+        number, now = numbers[config["settled"]], time.monotonic()
+        if batch not in self._sightings or self._sightings[batch].number != number:
+            self._sightings[batch] = _Sighting(number, since=now, heard=now)
+        self._actors[batch] = trial.temporary_state.ray_actor
+        return self._sightings[batch]
 
-    def _look_at(self, batch: int, now: float) -> None:
-        sighting = self._sightings.get(batch)
-        if sighting and sighting.timed_out is not None and sighting.heard < sighting.timed_out:
-            if now - sighting.timed_out > ANSWER_SECONDS:
-                ray.kill(self._actors.pop(batch))  # Tune starts another, for the rest of its batch.
-                del self._sightings[batch]
+    def _forget(self, batch: int) -> None:
+        self._sightings.pop(batch, None)
+        self._actors.pop(batch, None)
+
+    def _look_at(self, trial: Any, now: float) -> None:
+        if trial.temporary_state.ray_actor is None or (sighting := self._sighting_of(trial)) is None:
             return
-        if (folder := self._current(batch)) is None:
+        if (
+            self._limit is not None
+            and now - max(sighting.since + self._limit, sighting.heard) > ANSWER_SECONDS
+        ):
+            ray.kill(trial.temporary_state.ray_actor)  # Tune starts another, for the rest of its batch.
+            self._say_timed_out(sighting.number)
+            self._tally.fail(sighting.number, TIME_LIMIT.format(self._limit))
+            self._sighting_of(trial)
             return
-        if sighting is None or sighting.folder != folder:
-            sighting = self._sightings[batch] = _Sighting(folder, since=now, heard=now)
-        if self._limit is not None and now - sighting.since > self._limit:
-            sighting.timed_out = now
-            recovery.record_error(
-                folder, f"It was stopped at its time limit, trial_seconds={self._limit:g}\n"
-            )
-            logger.warning("Trial %s is stopped at its time limit of %g s.", folder.name, self._limit)
-            return
-        training = _has_unsaved_work(folder)
-        patience = SILENT_SECONDS * (1 if training else SET_UP_FACTOR) * 2**sighting.warnings
+        patience = SILENT_SECONDS * (1 if sighting.training else SET_UP_FACTOR) * 2**sighting.warnings
         if (silence := now - sighting.heard) > patience:
             sighting.warnings += 1
-            stage = "training" if training else "being set up or judged"
+            name = self._tally.trials[sighting.number].name
+            stage = "training or being judged" if sighting.training else "being set up"
             advice = " trial_seconds=N gives each trial a time limit." if self._limit is None else ""
             logger.warning(
-                "Trial %s has made no progress for %.0f s while %s.%s", folder.name, silence, stage, advice
+                "Trial %s has made no progress for %.0f s while %s.%s", name, silence, stage, advice
             )
+
+    def _say_timed_out(self, number: int) -> None:
+        name = self._tally.trials[number].name
+        logger.warning("Trial %s is stopped at its time limit of %g s.", name, self._limit)
+
+    def _say_idle(self, seconds: float) -> None:
+        if waiting := [n for batch in self._batches for n in batch if n in self._tally.waiting]:
+            trial = self._tally.trials[waiting[0]]
+            lack = capacity.shortage(trial.bundles) or "waits for resources that other jobs hold"
+            logger.warning("No trial has run for %.0f s: trial %s %s.", seconds, trial.name, lack)
 
     def dismiss(self, *, saving: bool) -> None:
         """Ends the workers. If `saving`, only those that have nothing to save or are known to be stuck."""
-        for batch, actor in list(self._actors.items()):
-            stuck = batch in self._sightings and self._sightings[batch].warnings
-            if stuck or not (saving and (folder := self._current(batch)) and _has_unsaved_work(folder)):
-                ray.kill(actor)
-                del self._actors[batch]
-
-
-def _has_unsaved_work(folder: Path) -> bool:
-    return (folder / folders.UNSAVED).exists()
+        for batch, sighting in list(self._sightings.items()):
+            if sighting.warnings or not (saving and sighting.training):
+                ray.kill(self._actors[batch])
+                self._forget(batch)

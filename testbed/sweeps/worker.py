@@ -1,7 +1,6 @@
 """The Tune Trainable. It takes a list of runs, so that short ones share a start-up.
 
-Tune keeps no checkpoint of it. Each run's folder holds its own, and a restarted worker reads from there what
-is finished and where to carry on.
+Tune keeps no checkpoint of it. Each run's folder holds its own, and a restarted worker carries on from there.
 """
 
 import os
@@ -15,6 +14,8 @@ from typing import Any, NamedTuple
 import ray
 from ray import tune
 
+from envs.errors import InputError
+from testbed.cluster.nodes import Admission
 from testbed.runs.actor import AttackerLost
 from testbed.runs.assembly import assemble
 from testbed.runs.experiment import Experiment
@@ -22,127 +23,178 @@ from testbed.settings import inputs
 from testbed.settings.keys import flatten
 from testbed.settings.plan import make_plan
 from testbed.settings.world import World
-from testbed.storage import folders
-from testbed.storage.recovery import is_settled, record_error
+from testbed.storage import folders, places, recovery
+from testbed.storage.places import StoreError, Superseded
 from testbed.sweeps.ranking import RUNGS, running_score
 from testbed.sweeps.spec import Search
 from testbed.sweeps.trials import Trial
 from testbed.training import cache
 
-LOST = (AttackerLost, ray.exceptions.RayActorError, ray.exceptions.ObjectLostError)
+LOST = (AttackerLost, ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, StoreError, Superseded)
 STEP_SECONDS = 1.0
 """How often the driver hears from a worker, and can stop it."""
 LOCK_SECONDS = 120
 """How long to wait for a lost worker to let go of a run's folder."""
+TIME_LIMIT = "It was stopped at its time limit, trial_seconds={:g}\n"
 
 
 class Shared(NamedTuple):
     """What every worker of a sweep is sent."""
 
-    folder: Path
+    address: str
+    """Of the sweep's folder."""
     trials: list[Trial]
     search: Search | None
+    limit: float | None
+    """The most seconds that a run may take."""
     world: World
     inputs: dict[str, str]
     """The digest of each file that the sweep names."""
     copies: dict[str, Path]
-    cache: Path
+    """Relative to the sweep's folder."""
+    cache: str
+    admission: Admission | None
+
+
+class News(NamedTuple):
+    """A step's outcome for the run with this number. No step goes on to a second run."""
+
+    number: int
+    settled: bool = False
+    share: float | None = None
+    """How much of it is trained, while it is in training."""
+    timed_out: bool = False
+    halt: Exception | None = None
+    """What no other run would get past either."""
 
 
 class Worker(tune.Trainable):
     def setup(
-        self, config: dict[str, Any], shared: Shared, batches: list[list[int]], scheduled: bool
+        self,
+        config: dict[str, Any],
+        shared: Shared,
+        batches: list[list[int]],
+        given_up: set[int],
+        scheduled: bool,
     ) -> None:
-        os.environ[cache.VARIABLE] = str(shared.cache)
-        inputs.COPIES.update(shared.copies)
-        self._shared, self._batches, self._scheduled, self._open = shared, batches, scheduled, ExitStack()
+        self._shared, self._batches, self._given_up, self._scheduled = shared, batches, given_up, scheduled
+        self._lasting, self._claim, self._running = ExitStack(), ExitStack(), ExitStack()
         self._experiment: Experiment | None = None
-        self._in_world = False
+        self._place: places.Place | None = None
+        self._arrived = False
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.cleanup()
-        self._queue = deque(self._shared.trials[number] for number in self._batches[new_config["batch"]])
-        self._count = len(self._queue)
+        self.save_and_leave()
+        self._queue = deque(self._batches[new_config["batch"]][new_config["settled"] :])
         self._points: list[dict[str, float]] = []
         """Since the last rung."""
         return True
 
     def step(self) -> dict[str, Any]:
-        deadline, news = time.monotonic() + STEP_SECONDS, dict[str, Any]()
+        if not self._queue:
+            return {"done": True}
+        self._scores: dict[str, float] = {}
+        number, admission = self._queue[0], None if self._arrived else self._shared.admission
+        if admission and (refusal := admission.refusal()):
+            return {"done": True, "news": News(number, halt=InputError(refusal))}
         try:
-            while self._queue and not news and time.monotonic() < deadline:
-                news = self._attempt(self._shared.folder / self._queue[0].name, deadline)
+            news = self._attempt(number)
         except OSError as error:
             if not folders.is_full(error):
                 raise
-            self._queue.clear()
-            return {"completed": 0, "done": True, "errno": error.errno, "filename": error.filename}
-        share = self._experiment.position / self._experiment.plan.length if self._experiment else 0
-        return {"completed": self._count - len(self._queue) + share, "done": not self._queue, **news}
+            return {"done": True, "news": News(number, halt=error)}
+        if news.settled:
+            self._queue.popleft()
+        return {"done": not self._queue, "news": news, **self._scores}
 
-    def _attempt(self, folder: Path, deadline: float) -> dict[str, Any]:
-        """Works on the first run in the queue, and drops it once it is settled. Gives news for a scheduler."""
+    def _attempt(self, number: int) -> News:
         try:
-            if is_settled(folder):
-                self.cleanup()  # If it was stopped at its time limit, a resumed sweep goes on from here.
-            elif (news := self._work_on(folder, deadline)) is not None:
-                return news
+            news = self._train(number) if self._place else self._begin(number)
         except BaseException as error:
             self._close()  # Its state is not fit to be saved.
             if isinstance(error, LOST) or not isinstance(error, Exception) or folders.is_full(error):
+                self._claim.__exit__(type(error), error, None)
+                self._place = None
                 raise  # Not this run's fault: it is taken up again from its checkpoint.
             ray.put(None)  # Raises if this node is going down, which makes any call fail in any way.
+            if self._place is None:
+                raise
             summary = f"{type(error).__name__}: {' '.join(str(error).split())}"
-            record_error(folder, f"{summary}\n\n{traceback.format_exc()}")
-        self._close()
-        self._queue.popleft()
-        return {}
+            recovery.record_error(self._place.path, f"{summary}\n\n{traceback.format_exc()}")
+            news = News(number, settled=True)
+        if news.settled:
+            self._leave()
+        return news
 
-    def _work_on(self, folder: Path, deadline: float) -> dict[str, Any] | None:
-        """None if the run is finished. Otherwise it stops at the deadline, or for a scheduler at its next rung."""
-        if self._experiment is None:
-            self._open.callback(folders.claim(folder, LOCK_SECONDS).release)
-            if is_settled(folder):
-                return None
-            self._experiment = self._open.enter_context(self._build(self._queue[0], folder))
-            self._rung = _rung_of(self._experiment)
-        experiment, given_up = self._experiment, (folder / folders.STOP).exists()
-        while not (experiment.done or given_up):
-            if time.monotonic() > deadline:
-                return {}
+    def _begin(self, number: int) -> News:
+        """A step of its own, so that the driver can tell a slow set-up from stuck training."""
+        shared, trial, self._began = self._shared, self._shared.trials[number], time.monotonic()
+        self._place = self._claim.enter_context(places.opened(shared.address)) / trial.name
+        self._sync = self._claim.enter_context(self._place.working(LOCK_SECONDS))
+        if (self._place.path / folders.RESULT).exists():
+            return News(number, settled=True)
+        if not self._arrived:
+            self._arrive()
+        shared.world.change_folder()  # Tune leaves it for each new trial.
+        plan, known = make_plan(trial.settings), shared.inputs
+        digests = {value: known[value] for _, value in flatten(trial.settings) if str(value) in known}
+        self._experiment = self._running.enter_context(
+            Experiment(plan, assemble(plan), self._place.path, digests, trial.hparams)
+        )
+        self._rung = _rung_of(self._experiment)
+        return News(number, share=self._experiment.position / plan.length)
+
+    def _arrive(self) -> None:
+        sweep = self._lasting.enter_context(places.opened(self._shared.address))
+        if self._shared.copies:
+            (sweep / folders.INPUTS).pull("*")
+        inputs.COPIES.update({name: sweep.path / copy for name, copy in self._shared.copies.items()})
+        os.environ[cache.VARIABLE] = self._shared.cache
+        self._shared.world.enter()
+        self._arrived = True
+
+    def _train(self, number: int) -> News:
+        """For a step's time, or for a scheduler up to the next rung."""
+        experiment, limit, start = self._experiment, self._shared.limit, time.monotonic()
+        assert experiment is not None
+        if limit is not None and start - self._began > limit:
+            experiment.save()  # A resumed sweep goes on from here.
+            recovery.record_error(experiment.folder, TIME_LIMIT.format(limit))
+            return News(number, settled=True, timed_out=True)
+        while not (experiment.done or (number in self._given_up and experiment.position)):
+            if self._scores or time.monotonic() - start > STEP_SECONDS:
+                return News(number, share=experiment.position / experiment.plan.length)
             point = experiment.advance()
+            self._sync()
             if point and self._scheduled and self._shared.search:
                 self._points.append(point)
                 if (rung := _rung_of(experiment)) > self._rung and not experiment.done:
-                    score, self._points, self._rung = (
-                        running_score(self._shared.search, self._points),
-                        [],
-                        rung,
-                    )
-                    return {"rung": rung, "score": score}
+                    self._scores = {"rung": rung, "score": running_score(self._shared.search, self._points)}
+                    self._points, self._rung = [], rung
         experiment.finish()
-        return None
-
-    def _build(self, trial: Trial, folder: Path) -> Experiment:
-        if not self._in_world:
-            self._shared.world.enter()
-            self._in_world = True
-        self._shared.world.change_folder()  # Tune leaves it for each new trial.
-        plan, known = make_plan(trial.settings), self._shared.inputs
-        digests = {value: known[value] for _, value in flatten(trial.settings) if str(value) in known}
-        return Experiment(plan, assemble(plan), folder, digests, trial.labels)
+        return News(number, settled=True)
 
     def _close(self) -> None:
         self._experiment = None
-        self._open.close()
+        self._running.close()
 
-    def cleanup(self) -> None:
+    def _leave(self) -> None:
+        self._close()
+        self._place = None
+        self._claim.close()
+
+    def save_and_leave(self) -> None:
         """Tune stops a worker only between steps, where its run can be saved."""
         with suppress(OSError):  # The run's folder then shows that it has unsaved work.
             if self._experiment is not None:
                 self._experiment.save()
-        self._close()
+        with suppress(OSError, *LOST):
+            self._leave()
+
+    def cleanup(self) -> None:
+        self.save_and_leave()
+        self._lasting.close()
 
 
 def _rung_of(experiment: Experiment) -> int:

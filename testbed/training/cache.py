@@ -3,17 +3,17 @@
 import hashlib
 import json
 import logging
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from envs.caching import home
-from testbed.storage import folders
+from testbed.storage import places
 
 FORMAT = 1
 VARIABLE = home.VARIABLE
@@ -23,7 +23,10 @@ Tensors = Mapping[str, np.ndarray]
 logger = logging.getLogger(__name__)
 
 
-folder = home.cache_folder
+def folder() -> Path | str:
+    """A URI is a string."""
+    chosen = os.environ.get(VARIABLE, "")
+    return chosen if home.is_uri(chosen) else home.cache_folder().absolute()
 
 
 def digest(arrays: Tensors) -> str:
@@ -37,15 +40,15 @@ def _encode(arrays: Tensors, metadata: dict[str, str] | None = None) -> bytes:
 def fetch(kind: str, settings: Mapping[str, Any], make: Callable[[], Tensors]) -> dict[str, np.ndarray]:
     """The entry with these settings. If there is none, one process makes it while the others wait."""
     key = json.dumps({"format": FORMAT, **settings}, sort_keys=True)
-    path = folder() / f"{kind}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.safetensors"
-    if not path.exists() or (arrays := _read(path, key)) is None:
-        with FileLock(path.with_suffix(".lock")):
-            if (arrays := _read(path, key)) is None:
-                if path.exists():
-                    logger.warning("%s is damaged, so it is made again.", path)
-                arrays = dict(make())
-                folders.write_whole(path, _encode(arrays, {"format": str(FORMAT), "settings": key}))
-    return arrays
+    name = f"{kind}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.safetensors"
+    with places.opened(folder()) as place:
+
+        def encoded() -> bytes:
+            if (place.path / name).exists():
+                logger.warning("%s is damaged, so it is made again.", place.location(name))
+            return _encode(make(), {"format": str(FORMAT), "settings": key})
+
+        return place.once(name, lambda path: _read(path, key), encoded)
 
 
 def _read(path: Path, key: str) -> dict[str, np.ndarray] | None:

@@ -32,7 +32,7 @@ def complete(task: Task, needs: frozenset[str]) -> Task:
 
 
 @lru_cache(maxsize=4)
-def _complete(task: Task, needs: frozenset[str], _folder: Path) -> Task:
+def _complete(task: Task, needs: frozenset[str], _folder: Path | str) -> Task:
     recipe = task.recipe
     if isinstance(recipe, FiniteRecipe):
         assert task.model is not None

@@ -1,13 +1,12 @@
 """The embedded Ray stays on loopback. Each command runs under strace, in a network that has nothing else."""
 
-import os
 import re
-import subprocess
 import sys
 
 import psutil
 import pytest
 
+from tests.isolation import isolated
 from tests.support import COMMAND, program
 
 ADDRESS = re.compile(r'inet_addr\("([^"]+)"\)|inet_pton\(AF_INET6, "([^"]+)"')
@@ -17,22 +16,9 @@ CALL = re.compile(r"^(\d+) +(\w+)\((\d+)")
 
 def traced(words, folder):
     """The lines of the trace, and the processes that were alive when the command ended."""
-    isolate = [program("unshare"), "--net", *(["--map-root-user"] if os.geteuid() else [])]
-    if subprocess.run([*isolate, "true"], check=False).returncode and not os.environ.get("CI"):
-        pytest.skip("needs network namespaces")
     trace = [program("strace"), "-DDfqq", "--seccomp-bpf", "-e", "signal=none", "-o", folder / "trace"]
     trace += ["-e", "trace=bind,listen,connect,sendto,sendmsg,sendmmsg"]
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
-    (folder / "home").mkdir()
-    environment |= {"HOME": str(folder / "home"), "TRACED": str(folder)}
-    script = f'{program("ip")} link set lo up && exec "$@"'
-    subprocess.run(
-        [*isolate, "sh", "-c", script, "-", *trace, *words],
-        env=environment,
-        cwd=folder,
-        check=True,
-        timeout=600,
-    )
+    isolated([*trace, *words], folder / "home", {"TRACED": str(folder)}, cwd=folder, timeout=600)
     ours = [
         p
         for p in psutil.process_iter(["environ", "name"])

@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import pytest
@@ -112,10 +114,10 @@ def test_a_stuck_trial_is_named_and_timed_out(tmp_path, monkeypatch, caplog):
 
     look = watcher.Watcher._look_at
 
-    def look_with_a_limit_once_it_hangs(self, batch, now):
+    def look_with_a_limit_once_it_hangs(self, trial, now):
         if "hang=True has made no progress" in caplog.text and len(list(tmp_path.glob("*/result.json"))) == 1:
             self._limit = 0.01
-        look(self, batch, now)
+        look(self, trial, now)
 
     monkeypatch.setattr(watcher, "SILENT_SECONDS", 0.5)
     monkeypatch.setattr(watcher, "ANSWER_SECONDS", 0.1)
@@ -126,3 +128,17 @@ def test_a_stuck_trial_is_named_and_timed_out(tmp_path, monkeypatch, caplog):
     assert f"Trial {stuck['trial']} has made no progress" in caplog.text
     assert (stuck["status"], other["status"]) == ("failed", "done")
     assert "time limit" in stuck["error"]
+
+
+def test_runs_whose_files_show_late_are_neither_repeated_nor_failed(tmp_path, monkeypatch):
+    """As on NFS, the driver sees no result until it has waited for one."""
+    from testbed.sweeps import tally, tuning
+
+    exists, hidden, rounds, tune = Path.exists, {"result.json"}, [], tuning._tune
+    monkeypatch.setattr(Path, "exists", lambda path: path.name not in hidden and exists(path))
+    monkeypatch.setattr(tally, "time", SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: hidden.clear()))
+    monkeypatch.setattr(tuning, "_tune", lambda *given: (rounds.append(given[3]), tune(*given)))
+    run = {"env": "linear-attackable", "episodes": 10}
+    assert list(testbed.sweep({"run": run}, out=tmp_path, report=False)["status"]) == ["done"]
+    assert rounds == [[[0]], []]
+    assert not hidden and not list(tmp_path.glob("*/error.txt"))
