@@ -48,7 +48,7 @@ def run(
             first = lone.read_settings(yaml_files.locate(config))
             with blame(config):
                 plan = make_plan(keys.merge(first, *layers))
-        place = place or places.fresh(_title(plan))
+        place = place or places.Place(folders.fresh_name(_title(plan)))
         with recovery.explained(place), interrupts.handled():
             result = Result(lone.complete(plan, place, resume, cpus, show_progress))
     result.folder, result.settings = place.location(), plan.settings

@@ -42,7 +42,7 @@ def sweep(
             manifest = Manifest.of(config, changes)
         else:
             raise InputError("name a sweep file, or continue a sweep with --resume --out")
-        place = place or places.fresh(manifest.name)
+        place = place or places.Place(folders.fresh_name(manifest.name))
         with recovery.explained(place), interrupts.handled():
             address = address or os.environ.get("RAY_ADDRESS")
             driver.complete(manifest, place, resume, address, cpus, show_progress)

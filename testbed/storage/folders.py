@@ -4,12 +4,15 @@ import errno
 import json
 import os
 import re
+import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from envs.errors import InputError
 from testbed.storage import migrations
@@ -71,6 +74,33 @@ def versions() -> dict[str, str]:
 def slug(text: str, length: int = 60) -> str:
     """Safe as part of a file's name."""
     return re.sub(r"[^\w.=,+-]+", "_", text, flags=re.ASCII).strip("._")[:length]
+
+
+def fresh_name(label: str) -> Path:
+    stem = Path.cwd() / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{slug(label)}"
+    candidates = (stem.with_name(f"{stem.name}-{n}") if n > 1 else stem for n in range(1, 10**6))
+    return next(path for path in candidates if not path.exists())
+
+
+def check_usable(folder: Path, marker: str, resume: bool) -> bool:
+    from testbed.storage.places import Place
+
+    return Place(folder).check_usable(marker, resume)
+
+
+def claim(folder: Path, patience: float = 0) -> FileLock:
+    """Makes the folder, and keeps other processes out of it until the lock is released."""
+    lock = FileLock(folder / LOCK, thread_local=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=patience)
+    except Timeout:
+        raise InputError(f"another process is writing to {folder}") from None
+    except OSError as error:
+        if is_full(error):
+            raise
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+    return lock
 
 
 def write_whole(path: Path, data: bytes, *, durable: bool = False) -> None:

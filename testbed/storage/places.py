@@ -5,13 +5,12 @@ to be moved. `testbed.storage.remote` does the moving for a URI.
 """
 
 import logging
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from envs.caching.home import can_write, is_uri
 from envs.errors import InputError, RunError
@@ -100,16 +99,7 @@ class Place:
     @contextmanager
     def claimed(self, patience: float = 0) -> Iterator[Callable[[], None]]:
         """Makes this process its only writer. Yields a cheap check that raises once that is no longer so."""
-        lock = FileLock(self.path / folders.LOCK, thread_local=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=patience)
-        except Timeout:
-            raise InputError(f"another process is writing to {self}") from None
-        except OSError as error:
-            if folders.is_full(error):
-                raise
-            raise InputError(f"cannot write to {self}: {error.strerror}") from None
+        lock = folders.claim(self.path, patience)
         try:
             yield lambda: None
         finally:
@@ -134,13 +124,6 @@ class Place:
                     found = read(path)
         assert found is not None
         return found
-
-
-def fresh(label: str) -> Place:
-    """A new folder under `runs/`."""
-    stem = Path.cwd() / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{folders.slug(label)}"
-    candidates = (stem.with_name(f"{stem.name}-{n}") if n > 1 else stem for n in range(1, 10**6))
-    return Place(next(path for path in candidates if not path.exists()))
 
 
 @contextmanager

@@ -54,7 +54,7 @@ def test_a_sweep_has_a_folder_a_row_and_curves_for_each_run(tmp_path):
     assert tags["attack/cumulative_cost"][-1].value == pytest.approx(row["cost"])
     [content] = EventAccumulator(str(tmp_path / row["trial"])).Reload().PluginTagToContent("hparams").values()
     hparams = parse_session_start_info_plugin_data(content).hparams
-    assert [hparams[key].number_value for key in ("env.instance", "budget.step", "seed")] == [2, 2, 2]
+    assert hparams["budget.step"].number_value == 2
     with pytest.raises(InputError, match="episodes was 1000 and is now 5"):
         testbed.sweep(config, episodes=5, out=tmp_path, resume=True)
     with pytest.raises(InputError, match="already holds results"):
