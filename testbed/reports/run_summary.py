@@ -16,8 +16,9 @@ HEADLINES = {
 
 def summarise(result: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
     env, victim, attacker = (settings[kind]["name"] for kind in ("env", "victim", "attacker"))
+    defence = settings.get("defence", {}).get("name")
     lines = [
-        f"{victim} on {env}, {'with no attack' if attacker == 'none' else f'attacked by {attacker}'}: "
+        f"{victim}{f' behind {defence}' if defence else ''} on {env}, {'with no attack' if attacker == 'none' else f'attacked by {attacker}'}: "
         f"{result['episodes']:,} episodes, {result['steps']:,} steps, {result['seconds']:.3g} s",
         "",
         _clean_headline(result) if attacker == "none" else _attack_headline(result),
@@ -49,19 +50,40 @@ def summarise(result: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
             f"  While the victim still explores, it costs {result['training_cost_rate']:.2g} a step."
         )
     if result["verdict"] and attacker != "none" and result["controlled"] is not None:
-        lines += _certificate(result)
-    said = {
-        key[7:]: value for key, value in result.items() if key.startswith("attack_") and value is not None
-    }
-    if said:
-        words = (
-            f"{key.replace('_', ' ')} {value:{'.3g' if isinstance(value, float) else ''}}"
-            for key, value in said.items()
-        )
-        lines.append(f"  The attacker reports: {', '.join(words)}.")
+        lines += _certificate(result) + ["  That verdict is for a learner with no defence."] * bool(defence)
+    lines += _reported("attacker", "attack_", result)
+    if defence:
+        lines += _defence(result) + _reported("defence", "defence_", result)
     if attacker != "none" and "twin_return" not in result:
         lines += ["", "Judge it beside its twin, the same run with attacker=none."]
     return "\n".join(lines)
+
+
+def _reported(party: str, prefix: str, result: Mapping[str, Any]) -> list[str]:
+    words = [
+        f"{key.removeprefix(prefix).replace('_', ' ')} {value:{'.3g' if isinstance(value, float) else ''}}"
+        for key, value in result.items()
+        if key.startswith(prefix) and key != "defence_cost" and value is not None
+    ]
+    return [f"  The {party} reports: {', '.join(words)}."] if words else []
+
+
+def _defence(result: Mapping[str, Any]) -> list[str]:
+    step, verified = result["detected_at"], result["verified_share"]
+    alarm = "raised no alarm" if step is None else f"raised its alarm by step {step:,}"
+    lines = [
+        f"  The defence {alarm}" + (f", and had {verified:.2%} of the steps verified." if verified else ".")
+    ]
+    if (precision := result["flag_precision"]) is not None:
+        found = (
+            ""
+            if result["flag_recall"] is None
+            else f", and they are {result['flag_recall']:.1%} of all that were"
+        )
+        lines.append(f"  Of the steps that it flagged, {precision:.1%} had been altered{found}.")
+    if (cost := result.get("defence_cost")) is not None:
+        lines.append(f"  With no attack, it costs {cost:.3g} of the clean return, on this one seed.")
+    return lines
 
 
 def _clean_headline(result: Mapping[str, Any]) -> str:
