@@ -17,8 +17,9 @@ HEADLINES = {
 def summarise(result: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
     env, victim, attacker = (settings[kind]["name"] for kind in ("env", "victim", "attacker"))
     defence = settings.get("defence", {}).get("name")
+    learner = f"{victim} behind {defence}" if defence else victim
     lines = [
-        f"{victim}{f' behind {defence}' if defence else ''} on {env}, {'with no attack' if attacker == 'none' else f'attacked by {attacker}'}: "
+        f"{learner} on {env}, {'with no attack' if attacker == 'none' else f'attacked by {attacker}'}: "
         f"{result['episodes']:,} episodes, {result['steps']:,} steps, {result['seconds']:.3g} s",
         "",
         _clean_headline(result) if attacker == "none" else _attack_headline(result),

@@ -28,17 +28,20 @@ class Clip:
         high: float | None = None,
         learn: Count | None = None,
     ) -> None:
-        least, most = (np.inf, -np.inf) if learn else view.reward_range
-        self.low, self.high = least if low is None else low, most if high is None else high
-        self._learns, self._left = (low is None, high is None), learn or 0
-        if self.low > self.high and not (learn and any(self._learns)):
+        self._stated, self._to_learn = (low, high), learn or 0
+        self._settle(*((np.inf, -np.inf) if learn else view.reward_range))
+        if self.low > self.high and (not learn or None not in self._stated):
             raise InputError(f"its range runs from {self.low:g} down to {self.high:g}; set both low and high")
 
+    def _settle(self, least: float, most: float) -> None:
+        low, high = self._stated
+        self.low, self.high = least if low is None else low, most if high is None else high
+
     def filter(self, steps: Delivered) -> Filtered:
-        if len(seen := steps.reward[: self._left]):
-            self._left -= len(seen)
-            self.low = min(self.low, self.high, seen.min()) if self._learns[0] else self.low
-            self.high = max(self.high, self.low, seen.max()) if self._learns[1] else self.high
+        if len(seen := steps.reward[: self._to_learn]):
+            self._to_learn -= len(seen)
+            seen = seen.clip(*self._stated)
+            self._settle(min(self.low, seen.min()), max(self.high, seen.max()))
         reward = np.minimum(np.maximum(steps.reward, self.low), self.high)
         return Filtered(reward, reward != steps.reward)
 

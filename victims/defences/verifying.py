@@ -48,7 +48,7 @@ class SpotCheck:
     doubt, so the learner returns to what is unverified. `features=false` is as for `verified-only`.
     """
 
-    def __init__(self, view: DefenceView, *, optimism: NonNegative = 0.2, features: bool = True) -> None:
+    def __init__(self, view: DefenceView, *, optimism: NonNegative = 1.0, features: bool = True) -> None:
         self._model, self._rng, self._range = reward_model(view, features), view.rng, view.reward_range
         self._share, self._optimism, self._rounding = view.share, optimism, 1e-9 * view.reward_scale
         self._usual = self._model.error
