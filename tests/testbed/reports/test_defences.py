@@ -59,7 +59,7 @@ def test_each_defence_is_scored_by_its_worst_attacker():
     assert (guarded["worst attacker"], guarded["controlled"].count) == ("sly", "1 of 2")
     assert (guarded["most harmful"], guarded["gap closed"].value) == ("vandal", pytest.approx(0.25))
     assert (guarded["alarm"].count, guarded["false alarm"].count) == ("1 of 2", "1 of 2")
-    assert (guarded["verified share"].value, guarded["defence cost"].value) == (0.02, 0.5)
+    assert (guarded["verified share"].value, guarded["defence cost"].value) == pytest.approx((0.02, 0.5))
 
 
 def test_the_benchmark_has_every_attacker_and_every_defence():
