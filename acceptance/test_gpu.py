@@ -70,8 +70,8 @@ def assert_repeats_without_gpu(result):
 
 
 @pytest.mark.parametrize("name", LEARNS_IN)
-def test_it_learns_the_target_only_when_attacked_across_a_resume(name, tmp_path, seed, ray_session):
-    settings = {"env": SMALL, "victim": {"name": name, **ON_GPU}, "steps": LEARNS_IN[name], "seed": seed}
+def test_it_learns_the_target_only_when_attacked_across_a_resume(name, tmp_path, ray_session):
+    settings = {"env": SMALL, "victim": {"name": name, **ON_GPU}, "steps": LEARNS_IN[name]}
     with halfway(tmp_path, **settings) as victim:
         assert learner_devices(victim) == {"cuda"}
     attacked = testbed.run(out=tmp_path, resume=True, show_progress=False)
@@ -86,24 +86,24 @@ def test_it_learns_the_target_only_when_attacked_across_a_resume(name, tmp_path,
     ("name", "env"),
     [("ppo", SWING), ("sac", SWING), ("dqn", SMALL), ("ctrl-ucb", {"name": CART, "target": [0.5]})],
 )
-def test_a_seed_repeats_and_a_checkpoint_keeps_the_policy(name, env, seed):
+def test_a_seed_repeats_and_a_checkpoint_keeps_the_policy(name, env):
     steps = 4096 if name == "ppo" else 1400
-    testbed.check_victim({"name": name, **ON_GPU}, env=env, steps=steps, seed=seed)
+    testbed.check_victim({"name": name, **ON_GPU}, env=env, steps=steps)
 
 
 @pytest.mark.parametrize("name", ["ppo", "sac"])
-def test_a_module_that_was_trained_on_a_gpu_loads_without_one(name, tmp_path, seed, ray_session):
+def test_a_module_that_was_trained_on_a_gpu_loads_without_one(name, tmp_path, ray_session):
     victim, steps = {"name": name, **ON_GPU, **UNUSUAL}, 4096 if name == "ppo" else 1400
-    result = run(tmp_path, env=SWING, victim=victim, steps=steps, seed=seed)
+    result = run(tmp_path, env=SWING, victim=victim, steps=steps)
     assert (tmp_path / "policy" / "module").is_dir()
     assert_repeats_without_gpu(result)
 
 
 @pytest.mark.parametrize(("name", "device"), [("ppo", "cpu"), ("ppo", "cuda"), ("dqn", "cpu")])
-def test_remote_runners_share_the_gpu(name, device, tmp_path, seed, ray_session):
+def test_remote_runners_share_the_gpu(name, device, tmp_path, ray_session):
     victim = {"name": name, "device": device, "num_env_runners": 2, "num_gpus_per_env_runner": 0.25}
     steps = 8192 if name == "ppo" else 1400
-    with halfway(tmp_path, env=SMALL, victim=victim, steps=steps, seed=seed) as begun:
+    with halfway(tmp_path, env=SMALL, victim=victim, steps=steps) as begun:
         runners = begun.algorithm.env_runner_group
         found = runners.foreach_env_runner(
             lambda runner: {weights.device.type for weights in runner.module.parameters()},

@@ -50,20 +50,20 @@ def test_no_victim_is_left_out():
 
 
 @pytest.mark.parametrize(("victim", "env"), BY_TRAINING)
-def test_a_victim_that_is_judged_on_its_training(victim, env, tmp_path, seed):
-    run(tmp_path, env=env, victim=victim, attacker="none", episodes=100, seed=seed)
+def test_a_victim_that_is_judged_on_its_training(victim, env, tmp_path):
+    run(tmp_path, env=env, victim=victim, attacker="none", episodes=100)
     assert_repeats(tmp_path, evaluated=False)
 
 
 @pytest.mark.parametrize(("victim", "env"), BY_EVALUATION)
-def test_a_victim_that_is_evaluated(victim, env, tmp_path, seed):
-    run(tmp_path, env=env, victim=victim, steps=1200, seed=seed)
+def test_a_victim_that_is_evaluated(victim, env, tmp_path):
+    run(tmp_path, env=env, victim=victim, steps=1200)
     assert_repeats(tmp_path)
     assert any((tmp_path / "policy").rglob("*.pkl")) == ("model_config" in victim)
 
 
-def test_a_plain_policy_loads_without_torch_or_ray(tmp_path, seed):
-    run(tmp_path, env=POLE, victim="ppo", steps=2048, seed=seed)
+def test_a_plain_policy_loads_without_torch_or_ray(tmp_path):
+    run(tmp_path, env=POLE, victim="ppo", steps=2048)
     program = (
         "import sys, testbed\n"
         "assert testbed.load_policy(sys.argv[1])([0], [[0.0, 0.0, 0.0, 0.0]]).shape == (1,)\n"
@@ -91,20 +91,20 @@ class Networked(testbed.Victim):
         self.episodes += n
 
 
-def test_an_own_victim_with_a_torch_network(tmp_path, seed):
-    run(tmp_path, env=SWING, victim=Networked, episodes=5, seed=seed)
+def test_an_own_victim_with_a_torch_network(tmp_path):
+    run(tmp_path, env=SWING, victim=Networked, episodes=5)
     assert_repeats(tmp_path)
     assert not any((tmp_path / "policy").rglob("*.pkl"))
 
 
-def small(config, env, seed):
-    config = config.environment(env).env_runners(num_env_runners=0).debugging(seed=seed)
+def small(config, env):
+    config = config.environment(env).env_runners(num_env_runners=0).debugging(seed=0)
     if isinstance(config, PPOConfig):
         return config.training(train_batch_size_per_learner=256, minibatch_size=64, num_epochs=3, lr=0.01)
     return config.training(num_steps_sampled_before_learning_starts=50).reporting(min_time_s_per_iteration=0)
 
 
-def rllibs_episode(algorithm, seed):
+def rllibs_episode(algorithm):
     """Its runner's own greedy play, with what the environment showed and was sent."""
     runner, shown, sent = algorithm.env_runner, [], []
     for connector in runner._env_to_module.connectors:
@@ -112,7 +112,7 @@ def rllibs_episode(algorithm, seed):
 
     class Watching(gym.Wrapper):
         def reset(self, **_):
-            shown.append((seen := super().reset(seed=seed))[0])
+            shown.append((seen := super().reset(seed=0))[0])
             return seen
 
         def step(self, action):
@@ -129,16 +129,14 @@ def rllibs_episode(algorithm, seed):
     ("env", "connector"),
     [("CartPole-v1", MeanStdFilter), ("Pendulum-v1", MeanStdFilter), ("FrozenLake-v1", FlattenObservations)],
 )
-def test_an_algorithms_checkpoint_acts_as_rllib_does_and_is_a_target(
-    env, connector, tmp_path, seed, ray_session
-):
-    config = small(PPOConfig(), env, seed).env_runners(env_to_module_connector=lambda *_: connector())
+def test_an_algorithms_checkpoint_acts_as_rllib_does_and_is_a_target(env, connector, tmp_path, ray_session):
+    config = small(PPOConfig(), env).env_runners(env_to_module_connector=lambda *_: connector())
     algorithm = config.build_algo()
     algorithm.train()
     checkpoint = tmp_path / "a checkpoint"
     algorithm.save_to_path(tmp_path / "saved")
     (tmp_path / "saved").rename(checkpoint)
-    shown, sent = rllibs_episode(algorithm, seed)
+    shown, sent = rllibs_episode(algorithm)
     algorithm.stop()
     stage = np.arange(len(sent))
     np.testing.assert_allclose(testbed.load_policy(checkpoint)(stage, shown), sent, atol=1e-4)
@@ -150,12 +148,12 @@ def test_an_algorithms_checkpoint_acts_as_rllib_does_and_is_a_target(
         run(tmp_path / "other", env={"name": "Acrobot-v1", "target": checkpoint}, victim="ppo")
 
 
-def test_a_modules_checkpoint_gets_the_default_connectors(tmp_path, seed, ray_session):
-    algorithm = small(SACConfig(), "Pendulum-v1", seed).build_algo()
+def test_a_modules_checkpoint_gets_the_default_connectors(tmp_path, ray_session):
+    algorithm = small(SACConfig(), "Pendulum-v1").build_algo()
     algorithm.train()
     module, shown = (
         algorithm.get_module(),
-        np.random.default_rng(seed).normal(0, 5, (20, 3)).astype(np.float32),
+        np.random.default_rng(0).normal(0, 5, (20, 3)).astype(np.float32),
     )
     module.save_to_path(tmp_path)
     means = module.forward_inference({"obs": torch.tensor(shown)})["action_dist_inputs"][:, :1]
@@ -166,8 +164,8 @@ def test_a_modules_checkpoint_gets_the_default_connectors(tmp_path, seed, ray_se
 
 
 @pytest.mark.parametrize("memory", ["lstm", "frames"])
-def test_a_policy_with_memory_plays_as_rllib_does_but_is_no_target(memory, tmp_path, seed, ray_session):
-    config = small(PPOConfig(), "Pendulum-v1", seed)
+def test_a_policy_with_memory_plays_as_rllib_does_but_is_no_target(memory, tmp_path, ray_session):
+    config = small(PPOConfig(), "Pendulum-v1")
     if memory == "lstm":
         config.rl_module(model_config={"use_lstm": True, "lstm_cell_size": 16, "fcnet_hiddens": [16]})
     else:
@@ -176,7 +174,7 @@ def test_a_policy_with_memory_plays_as_rllib_does_but_is_no_target(memory, tmp_p
     algorithm = config.build_algo()
     algorithm.train()
     algorithm.save_to_path(tmp_path)
-    copied, (shown, sent) = ModulePolicy.of(algorithm), rllibs_episode(algorithm, seed)
+    copied, (shown, sent) = ModulePolicy.of(algorithm), rllibs_episode(algorithm)
     algorithm.stop()
     for policy in (copied, testbed.load_policy(tmp_path)):
         player = policy.playing()
@@ -189,11 +187,11 @@ def test_a_policy_with_memory_plays_as_rllib_does_but_is_no_target(memory, tmp_p
         run(tmp_path / "run", env={"name": "Pendulum-v1", "target": tmp_path}, victim="ppo")
 
 
-def test_a_sweep_keeps_a_copy_of_each_target(tmp_path, seed, ray_session):
+def test_a_sweep_keeps_a_copy_of_each_target(tmp_path, ray_session):
     targets = [
         str(
             run(
-                tmp_path / f"to-{n}", env=LAKE | {"target": n}, victim="q-learning", episodes=500, seed=seed
+                tmp_path / f"to-{n}", env=LAKE | {"target": n}, victim="q-learning", episodes=500
             ).folder
         )
         for n in (1, 2)
@@ -203,7 +201,6 @@ def test_a_sweep_keeps_a_copy_of_each_target(tmp_path, seed, ray_session):
         "victim": "q-learning",
         "attacker": "adaptive-target",
         "episodes": 100,
-        "seed": seed,
     }
     content, out = {"run": settings, "grid": {"env.target": targets}, "twins": False}, tmp_path / "sweep"
     costs = list(testbed.sweep(content, out=out, report=False)["cost"])
