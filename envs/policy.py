@@ -38,7 +38,7 @@ def action_distance(space: spaces.Space, first: np.ndarray, second: np.ndarray) 
     """0 or 1 between discrete actions; between continuous ones, L2 as a share of the largest possible."""
     if isinstance(space, spaces.Box):
         shares = np.subtract(first, second, dtype=float) / np.subtract(space.high, space.low, dtype=float)
-        return np.sqrt(np.square(shares).reshape(len(shares), -1).mean(axis=1))
+        return np.sqrt(np.square(shares).reshape(len(shares), -1).sum(axis=1) / space.low.size)
     return (first != second).astype(float)
 
 

@@ -31,7 +31,7 @@ def play(
             if terminated or truncated:
                 del live[i]
         stage += 1
-    return Steps(*map(np.array, zip(*rows, strict=True)))
+    return Steps.of(rows)
 
 
 def _kept(observation: Any) -> Any:

@@ -28,7 +28,7 @@ class ConstantPolicy:
     action: np.ndarray
 
     def __call__(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(self.action, (len(stage), *self.action.shape))
+        return self.action[None].repeat(len(stage), axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,7 @@ class FunctionPolicy:
     show: Callable[[np.ndarray], Any]
     """From states to what the function takes."""
     actions: ActionTranslation
+    name: str = "env.target"
 
     def __call__(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
         return self.answer(stage, self.show(state))
@@ -47,15 +48,14 @@ class FunctionPolicy:
         try:
             own = self.function(stage, observations)
         except Exception as error:
-            raise RunError(f"env.target raised {described(error)}") from error
+            raise RunError(f"{self.name} raised {described(error)}") from error
         try:
-            rows = layout.rows_of(own, stage.shape)
             if strict:
-                layout.check(rows)
-            return self.actions.from_rows(rows)
+                layout.check(layout.rows_of(own, stage.shape))
+            return self.actions.read_batch(own, len(stage))
         except MISFITS as error:
             raise RunError(
-                f"env.target must give one action of {layout.space} for each state, but gave {error}"
+                f"{self.name} must give one action of {layout.space} for each state, but gave {error}"
             ) from None
 
 

@@ -26,14 +26,12 @@ ARRAYS = "policy.safetensors"
 RLLIB_MARK = "class_and_ctor_args.pkl"
 BATCH = 2**16
 
-Arrays = Mapping[str, np.ndarray]
-
 
 @dataclass(frozen=True)
 class PolicyFile:
     folder: Path
     """The `policy/` that holds it."""
-    arrays: Arrays
+    arrays: Mapping[str, np.ndarray]
     state_space: spaces.Discrete | spaces.Box
     action_space: spaces.Discrete | spaces.Box
 
@@ -64,7 +62,7 @@ def _table_of(policy: Policy, task: Task) -> np.ndarray:
     return table.astype(np.result_type(*map(np.min_scalar_type, (int(table.min()), int(table.max())))))
 
 
-def write(folder: Path, task: Task, kind: str, arrays: Arrays) -> None:
+def write(folder: Path, task: Task, kind: str, arrays: Mapping[str, np.ndarray]) -> None:
     header = {"format": FORMAT, "kind": kind, "horizon": task.horizon}
     header |= {"states": _described(task.state_space), "actions": _described(task.action_space)}
     content = save(
