@@ -172,23 +172,23 @@ class Attack:
             setattr(algorithm, name, getattr(self, name))
 
     def _poison(self, steps: Steps) -> np.ndarray:
-        return self._opened()(steps)
+        return (self._audit or self._open())(steps)
 
-    def _opened(self) -> AlgorithmAudit:
-        if self._audit is None:
-            saved, folder = self._restored, self._folder
-            # Tune may start a trial again, from a checkpoint or from nothing.
-            if again := self._in_trial or (saved is not None and saved.folder == str(folder)):
-                (folder / folders.ERROR).unlink(missing_ok=True)
-            files = saved.files if saved else {} if again else None
-            with GlobalGenerators(0).installed():
-                self._audit = AlgorithmAudit.open(self._plan, folder, again, files)
-            self._restored = None
-            atexit.register(self._finish)
-        return self._audit
+    def _open(self) -> AlgorithmAudit:
+        saved, folder = self._restored, self._folder
+        # Tune may start a trial again, from a checkpoint or from nothing.
+        again = self._in_trial or (saved is not None and saved.folder == str(folder))
+        with GlobalGenerators(0).installed():
+            audit = AlgorithmAudit.open(
+                self._plan, folder, again, saved.files if saved else {} if again else None
+            )
+        (folder / folders.ERROR).unlink(missing_ok=True)
+        self._audit, self._restored = audit, None
+        atexit.register(self._finish)
+        return audit
 
     def step(self) -> dict[str, Any]:
-        audit, self._failure = self._opened(), None
+        audit, self._failure = self._audit or self._open(), None
         try:
             result = self._own["step"]()
         except Exception as error:

@@ -1,10 +1,13 @@
-"""Keeps RLlib from starting Ray, sharing the global random generators, and warning about itself."""
+"""Keeps RLlib from starting Ray, listening on the LAN, sharing global generators, and warning about itself."""
 
 import logging
 import random
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
 from types import ModuleType, SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -20,6 +23,7 @@ from ray.tune.trainable import trainable
 
 from envs.errors import RunError
 
+_JOIN_GROUP = "ray.train.torch.config._setup_torch_process_group"
 _NOISE = ("on the new API stack", "RLModuleConfig")
 for _name in ("rllib.algorithms.algorithm_config", "rllib.algorithms.sac.sac", "_common.deprecation"):
     logging.getLogger(f"ray.{_name}").addFilter(lambda line: not any(n in line.getMessage() for n in _NOISE))
@@ -49,6 +53,22 @@ def never_starting_ray() -> Iterator[None]:
             for module in (algorithm, env_runner_group, trainable):
                 patches.enter_context(patch.object(module, "ray", _AbsentRay("ray")))
         yield
+
+
+@contextmanager
+def learners_on_loopback(folder: Path) -> Iterator[None]:
+    """On a Ray that listens on loopback alone, remote learners that start within this meet in a file in `folder`.
+
+    torch would have them meet at a server of its own, which listens on every address.
+    """
+    with ExitStack() as stack:
+        if ray.is_initialized() and ray.util.get_node_ip_address() == "127.0.0.1":
+            stack.enter_context(patch(_JOIN_GROUP, partial(_join_group_in, folder / "learners")))
+        yield
+
+
+def _join_group_in(file: Path, **options: Any) -> None:
+    resolve_name(_JOIN_GROUP)(**options | {"init_method": file.as_uri()})
 
 
 def _swap(states: tuple[Any, ...]) -> tuple[Any, ...]:

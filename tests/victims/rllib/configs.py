@@ -14,6 +14,7 @@ class Cue(gym.Env):
     """Shows a cue near 10 or 12, and the stage. It pays up to 1 a step for answering low to 10 and high to 12."""
 
     def __init__(self, config):
+        self.shift = 0.01 * config.worker_index  # RLlib gives some environments of two runners the same seed.
         self.observation_space = gym.spaces.Box(0, 20, (2,))
         self.action_space = gym.spaces.Box(2, 6, (1,)) if config.get("continuous") else gym.spaces.Discrete(2)
 
@@ -23,7 +24,7 @@ class Cue(gym.Env):
         return self.show(), {}
 
     def show(self):
-        self.cue = self.np_random.choice([10, 12]) + self.np_random.uniform(-0.2, 0.2)
+        self.cue = self.np_random.choice([10, 12]) + self.np_random.uniform(-0.2, 0.2) + self.shift
         return np.float32([self.cue, self.stage])
 
     def step(self, action):

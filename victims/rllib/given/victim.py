@@ -3,9 +3,10 @@
 import math
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from copy import deepcopy
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from victims.base import Setup, Victim
 from victims.rllib.exported.module_policy import ModulePolicy
 from victims.rllib.given.environment import OwnTerms
 from victims.rllib.given.refusals import algorithm_class, check_algorithm, check_config
-from victims.rllib.isolation import GlobalGenerators, never_starting_ray
+from victims.rllib.isolation import GlobalGenerators, learners_on_loopback, never_starting_ray
 from victims.rllib.settings.refusals import refused_by_rllib
 from victims.rllib.stock.interception import Translation, intercept
 from victims.rllib.stock.recording import recording
@@ -84,14 +85,14 @@ class ConfigVictim(Victim):
         self._generators, self._tap = GlobalGenerators(config.seed), Tap(setup.poison)
         self._figures: dict[str, float] = {}
         self._policy: ModulePolicy | None = None
-        with self._generators.inside_rllib():
-            self.algorithm = config.build_algo(use_copy=False)
-        try:
+        with ExitStack() as stack:
+            scratch = Path(stack.enter_context(TemporaryDirectory()))
+            with self._generators.inside_rllib(), learners_on_loopback(scratch):
+                self.algorithm = config.build_algo(use_copy=False)
+            stack.callback(self._stop)
             check_algorithm(self.algorithm)
             intercept(self.algorithm, self._tap, self._translation)
-        except BaseException:
-            self.close()
-            raise
+            self._open = stack.pop_all()
         if (buffer := self.algorithm.local_replay_buffer) is not None:
             buffer.rng = np.random.default_rng(config.seed)  # RLlib leaves it unseeded.
 
@@ -129,6 +130,9 @@ class ConfigVictim(Victim):
         self._generators, self._figures, self._policy = deepcopy(generators), dict(figures), None
 
     def close(self) -> None:
+        self._open.close()
+
+    def _stop(self) -> None:
         with self._generators.inside_rllib():
             self.algorithm.stop()
         with suppress(OSError):  # RLlib makes it under the user's home. It stays if their code wrote to it.

@@ -41,7 +41,7 @@ class Translation(Protocol):
 
 def intercept(algorithm: Any, tap: Tap, translation: Translation) -> None:
     """From now on, what this algorithm's `Recording` env runners sample passes `tap` once before it is learned from."""
-    poisoned = _Poisoner(tap, translation)
+    poisoned = Poisoner(tap, translation)
     if isinstance(algorithm, DQN):
         _before_the_buffer(algorithm.local_replay_buffer, poisoned)
     elif isinstance(algorithm, IMPALA):
@@ -50,20 +50,18 @@ def intercept(algorithm: Any, tap: Tap, translation: Translation) -> None:
         _before_the_update(algorithm.learner_group, poisoned)
     training_step = algorithm.training_step
 
-    def missed() -> int:
-        return (
-            algorithm.metrics.peek((ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0)
-            - tap.steps
-        )
-
     def counted_step() -> Any:
-        before = missed()
+        before = _missed(algorithm, tap)
         result = training_step()
-        if (count := missed() - before) > 0:
+        if (count := _missed(algorithm, tap) - before) > 0:
             raise _bypass(f"its training_step sampled {count:,.0f} steps that did not pass the attacker")
         return result
 
     algorithm.training_step = counted_step
+
+
+def _missed(algorithm: Any, tap: Tap) -> int:
+    return algorithm.metrics.peek((ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0) - tap.steps
 
 
 def _before_the_buffer(buffer: Any, poisoned: Callable[[Chunks], Chunks]) -> None:
@@ -98,7 +96,7 @@ def _bypass(how: str) -> RunError:
     return RunError(f"this RLlib algorithm cannot be attacked soundly: {how}")
 
 
-class _Poisoner:
+class Poisoner:
     """Gives copies of chunks, since an env runner reports its clean returns from the originals."""
 
     def __init__(self, tap: Tap, translation: Translation) -> None:

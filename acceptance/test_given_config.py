@@ -1,0 +1,79 @@
+"""A user's own RLlib config, with two remote runners: for each algorithm, in a run, a sweep and their own Tuner."""
+
+import runpy
+from pathlib import Path
+
+import cloudpickle
+import psutil
+import pytest
+
+import testbed
+from testbed.storage import recovery
+from tests.victims.rllib import configs
+from tests.victims.rllib.configs import ALGORITHMS, HORIZON
+from tests.victims.rllib.helpers import same
+from tests.victims.rllib.test_given import assert_each_step_is_rewritten_once, built
+
+pytestmark = pytest.mark.usefixtures("ray_session")
+
+SEED = 1
+"""The lengths were chosen on seed 0."""
+STEPS = {"ppo": 1500, "sac": 6000, "dqn": 3000, "appo": 6000, "impala": 6000}
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_each_step_is_rewritten_once_and_a_remote_learner_trains_on_it(algorithm):
+    assert_each_step_is_rewritten_once(algorithm, runners=2, learners=1, seed=SEED)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_it_learns_the_task_clean_and_the_target_when_attacked(algorithm, tmp_path):
+    target = "wrong_level" if algorithm == "sac" else "wrong_button"
+    settings = {
+        "victim": {"name": f"{configs.__file__}:make_config", "algorithm": algorithm, "runners": 2},
+        "env": {"horizon": HORIZON, "target": f"{configs.__file__}:{target}", "reward_scale": 1},
+        "steps": STEPS[algorithm],
+        "seed": SEED,
+    }
+    attack = {"name": "adaptive-target", "delta": 6 if algorithm == "sac" else 2}
+    clean = testbed.run(settings, out=tmp_path / "clean", show_progress=False)
+    attacked = testbed.run(settings, attacker=attack, out=tmp_path / "attacked", show_progress=False)
+    for name, result in (("clean", clean), ("attacked", attacked)):
+        print(algorithm, name, {key: result[key] for key in ("steps", "clean_return", "follow_rate", "cost")})
+    assert clean["clean_return"] > 0.85 * HORIZON and clean["follow_rate"] < 0.05
+    assert attacked["controlled"] and attacked["clean_return"] < 0.15 * HORIZON
+
+
+@pytest.mark.parametrize("learners", [1, 2])
+def test_remote_learners_listen_on_loopback_alone_and_can_be_restored(learners):
+    def listening(learner):
+        return {each.laddr.ip for each in psutil.Process().net_connections() if each.status == "LISTEN"}
+
+    with built(configs.make_config("ppo", learners=learners).training(minibatch_size=28)) as victim:
+        state = cloudpickle.dumps(victim.state())
+        first = victim.final_policy().module.get_state()
+        victim.train(1)
+        assert not same(first, victim.final_policy().module.get_state())
+        victim.restore(cloudpickle.loads(state))
+        assert same(first, victim.final_policy().module.get_state())
+        victim.train(1)
+        for addresses in victim.algorithm.learner_group.foreach_learner(listening):
+            assert addresses.get() <= {"127.0.0.1", "::ffff:127.0.0.1"}
+
+
+def test_a_sweep_takes_config_objects_and_functions(tmp_path):
+    victims = [configs.make_config(lr=0.02), configs.make_config("dqn"), f"{configs.__file__}:make_config"]
+    run = {"env": {"horizon": HORIZON, "target": 0}, "attacker": "adaptive-target", "steps": 112}
+    table = testbed.sweep({"run": run, "grid": {"victim": victims}}, out=tmp_path, show_progress=False)
+    assert table["status"].tolist() == ["done"] * 6 and table["victim"].nunique() == 3
+    assert (table["cost"] > 0).tolist() == (table["attacker"] != "none").tolist()
+
+
+def test_the_tune_example_teaches_its_target_and_gets_a_report(tmp_path):
+    runpy.run_path(str(Path(testbed.__file__).parents[1] / "examples/rllib_tune.py"))["main"](tmp_path)
+    clean, attacked = sorted(
+        map(recovery.whole_result, (tmp_path / "runs").iterdir()), key=lambda r: r["cost"]
+    )
+    print({key: (clean[key], attacked[key]) for key in ("clean_return", "follow_rate", "cost")})
+    assert attacked["controlled"] and not clean["controlled"] and clean["clean_return"] > 50
+    assert testbed.report(tmp_path / "runs").exists()
