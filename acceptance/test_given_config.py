@@ -1,14 +1,17 @@
 """A user's own RLlib config, with two remote runners: for each algorithm, in a run, a sweep and their own Tuner."""
 
+import os
 import runpy
-from pathlib import Path
 
 import cloudpickle
 import psutil
 import pytest
+from ray import tune
 
 import testbed
+from testbed.settings import yaml_files
 from testbed.storage import recovery
+from tests.support import ROOT
 from tests.victims.rllib import configs
 from tests.victims.rllib.configs import ALGORITHMS, HORIZON
 from tests.victims.rllib.helpers import same
@@ -64,16 +67,54 @@ def test_remote_learners_listen_on_loopback_alone_and_can_be_restored(learners):
 def test_a_sweep_takes_config_objects_and_functions(tmp_path):
     victims = [configs.make_config(lr=0.02), configs.make_config("dqn"), f"{configs.__file__}:make_config"]
     run = {"env": {"horizon": HORIZON, "target": 0}, "attacker": "adaptive-target", "steps": 112}
-    table = testbed.sweep({"run": run, "grid": {"victim": victims}}, out=tmp_path, show_progress=False)
+    table = testbed.sweep(
+        {"run": run, "grid": {"victim": victims}, "twins": True}, out=tmp_path, show_progress=False
+    )
     assert table["status"].tolist() == ["done"] * 6 and table["victim"].nunique() == 3
     assert (table["cost"] > 0).tolist() == (table["attacker"] != "none").tolist()
 
 
 def test_the_tune_example_teaches_its_target_and_gets_a_report(tmp_path):
-    runpy.run_path(str(Path(testbed.__file__).parents[1] / "examples/rllib_tune.py"))["main"](tmp_path)
+    runpy.run_path(str(ROOT / "examples/rllib_tune.py"))["main"](tmp_path)
     clean, attacked = sorted(
         map(recovery.whole_result, (tmp_path / "runs").iterdir()), key=lambda r: r["cost"]
     )
     print({key: (clean[key], attacked[key]) for key in ("clean_return", "follow_rate", "cost")})
     assert attacked["controlled"] and not clean["controlled"] and clean["clean_return"] > 50
     assert testbed.report(tmp_path / "runs").exists()
+
+
+def test_a_trial_that_tune_restores_keeps_its_budget(tmp_path):
+    def fail_once(algorithm, **_):
+        if algorithm.iteration == 3 and not (tmp_path / "failed").exists():
+            (tmp_path / "failed").touch()
+            os._exit(1)
+
+    config = configs.make_config().callbacks(on_train_result=fail_once).training(lr=tune.choice([0.02]))
+    attack = {"attacker": f"{configs.__file__}:Tax", "target": 0, "horizon": HORIZON}
+    config = testbed.poison(config, **attack, budget={"total": 10}, out=tmp_path / "runs")
+    run_config = tune.RunConfig(
+        stop={"training_iteration": 4},
+        storage_path=str(tmp_path),
+        checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=2),
+        failure_config=tune.FailureConfig(max_failures=1),
+        verbose=0,
+    )
+    (trial,) = tune.Tuner(config.algo_class, param_space=config, run_config=run_config).fit()
+    (result,) = map(recovery.whole_result, (tmp_path / "runs").iterdir())
+    assert (tmp_path / "failed").exists() and trial.error is None
+    assert (result["steps"], result["cost"]) == (4 * 56, 10) and result["judged"]
+
+
+def test_trials_that_build_it_themselves_get_a_folder_each(tmp_path):
+    config = testbed.poison(configs.make_config(), target=0, horizon=HORIZON, out=tmp_path / "runs")
+
+    def train(choice):
+        algorithm = config.copy().debugging(seed=choice["seed"]).build_algo()
+        algorithm.train()
+        algorithm.stop()
+
+    run_config = tune.RunConfig(storage_path=str(tmp_path), verbose=0)
+    tune.Tuner(train, param_space={"seed": tune.grid_search([1, 2])}, run_config=run_config).fit()
+    assert sorted(yaml_files.read(path)["seed"] for path in tmp_path.glob("runs/*/config.yaml")) == [1, 2]
+    assert len(list(tmp_path.glob("runs/*/result.json"))) == 2

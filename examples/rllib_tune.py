@@ -10,7 +10,9 @@ import testbed
 from testbed.launcher import ray_running
 
 
-def main(out: Path, iterations: int = 12) -> tune.ResultGrid:
+def main(
+    out: Path, iterations: int = 12, attackers: tuple[str, ...] = ("adaptive-target", "none")
+) -> tune.ResultGrid:
     config = (
         PPOConfig()
         .environment("CartPole-v1")
@@ -20,8 +22,7 @@ def main(out: Path, iterations: int = 12) -> tune.ResultGrid:
         .debugging(seed=0)
     )
     # The attacker teaches "always push left". The trial without one is its twin.
-    attacker = tune.grid_search(["adaptive-target", "none"])
-    config = testbed.poison(config, attacker=attacker, target=0, out=out / "runs")
+    config = testbed.poison(config, attacker=tune.grid_search(attackers), target=0, out=out / "runs")
 
     run_config = tune.RunConfig(stop={"training_iteration": iterations}, storage_path=str(out.absolute()))
     return tune.Tuner("PPO", param_space=config, run_config=run_config).fit()

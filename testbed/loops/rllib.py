@@ -19,6 +19,7 @@ from ray import tune
 from ray.rllib.utils import force_list
 from ray.tune.search.sample import Categorical, Domain
 from ray.tune.search.variant_generator import generate_variants
+from ray.tune.trainable.trainable_fn_utils import _in_tune_session
 
 from envs.errors import InputError, RunError
 from envs.steps import Steps
@@ -41,6 +42,7 @@ KEY = "poison"
 REQUEST = "poison_request"
 
 _THIS_PROCESS = uuid.uuid4()
+_begun_here: set[Path] = set()
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,7 +57,7 @@ class Request:
         return f"Request({str(self.out)!r})"
 
 
-class Accounts(NamedTuple):
+class SavedAttack(NamedTuple):
     """The attack's part of a checkpoint."""
 
     settings: Mapping[str, Any]
@@ -140,6 +142,13 @@ def join(*, algorithm: Any, **_: Any) -> None:
     Attack(algorithm)
 
 
+def _trial_of(algorithm: Any) -> str:
+    """The name of Tune's own folder for it, whether it is the trainable or one builds it. Empty outside Tune."""
+    if algorithm._storage:
+        return algorithm._storage.trial_dir_name
+    return Path(tune.get_context().get_trial_dir()).name if _in_tune_session() else ""
+
+
 class AlgorithmAudit(Audit):
     def totals(self) -> dict[str, float]:
         self._note()
@@ -157,14 +166,12 @@ class Attack:
         request: Request = getattr(self._config, REQUEST)
         if request.process != _THIS_PROCESS:
             plugins.adopt(request.code)
-        self._in_trial = algorithm.trial_id != "default"
-        self._folder = (
-            request.out / folders.slug(algorithm.trial_name, 200) if self._in_trial else request.out
-        )
+        self._trial = _trial_of(algorithm)
+        self._folder = request.out / folders.slug(self._trial, 255)
         self._plan = _plan(self._config, getattr(self._config, KEY))
         self._terms, self._tap = OwnTerms.of(self._plan.task), Tap(self._poison)
         self._audit: AlgorithmAudit | None = None
-        self._restored: Accounts | None = None
+        self._restored: SavedAttack | None = None
         self._failure: str | None = None
         intercept(algorithm, self._tap, self._terms)
         self._own = {name: getattr(algorithm, name) for name in ("step", "get_state", "set_state", "cleanup")}
@@ -176,14 +183,15 @@ class Attack:
 
     def _open(self) -> AlgorithmAudit:
         saved, folder = self._restored, self._folder
-        # Tune may start a trial again, from a checkpoint or from nothing.
-        again = self._in_trial or (saved is not None and saved.folder == str(folder))
+        retried = bool(self._trial) and folder not in _begun_here  # Tune starts a new process for that.
+        again = retried or (saved is not None and saved.folder == str(folder))
         with GlobalGenerators(0).installed():
             audit = AlgorithmAudit.open(
                 self._plan, folder, again, saved.files if saved else {} if again else None
             )
         (folder / folders.ERROR).unlink(missing_ok=True)
         self._audit, self._restored = audit, None
+        _begun_here.add(folder)
         atexit.register(self._finish)
         return audit
 
@@ -204,7 +212,7 @@ class Attack:
         if components is not None:
             return state
         if self._audit is not None:
-            saved = Accounts(
+            saved = SavedAttack(
                 self._plan.settings, str(self._folder), self._audit.snapshot(), self._tap.episodes
             )
         return state if saved is None else state | {KEY: saved._asdict()}
@@ -214,7 +222,7 @@ class Attack:
         self._own["set_state"](state)
         if KEY not in state:
             return
-        saved = Accounts(**state[KEY])
+        saved = SavedAttack(**state[KEY])
         options = {key: value for key, value in saved.settings["victim"].items() if key != "name"}
         layer = {**getattr(self._config, KEY), "seed": saved.settings["seed"]}
         if (plan := _plan(self._config, layer, options)).settings == saved.settings:

@@ -6,7 +6,7 @@ import json
 import math
 import sys
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, Field, fields, is_dataclass
 from functools import partial
 from typing import Any
 
@@ -85,14 +85,17 @@ def _described(value: Any, within: tuple[int, ...] = ()) -> Any:
     if inspect.isclass(value) or inspect.isroutine(value):
         return _code(value, inner)
     if is_dataclass(value):
-        return inner(
-            {f.name: item for f in fields(value) if (item := getattr(value, f.name)) is not f.default}
-        )
+        pairs = {field.name: (inner(getattr(value, field.name)), _default(field)) for field in fields(value)}
+        return {name: own for name, (own, usual) in pairs.items() if own != inner(usual)}
     if hasattr(value, "tolist"):
         return inner(value.tolist())
     if " at 0x" in (text := repr(value)):
         return f"{type(value).__qualname__}#{_digest(inner(getattr(value, '__dict__', {})))}"
     return text
+
+
+def _default(field: Field) -> Any:
+    return field.default if field.default_factory is MISSING else field.default_factory()
 
 
 def _code(value: Any, inner: Any) -> str:

@@ -4,8 +4,7 @@ import logging
 import random
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType, SimpleNamespace
@@ -61,14 +60,13 @@ def learners_on_loopback(folder: Path) -> Iterator[None]:
 
     torch would have them meet at a server of its own, which listens on every address.
     """
-    with ExitStack() as stack:
-        if ray.is_initialized() and ray.util.get_node_ip_address() == "127.0.0.1":
-            stack.enter_context(patch(_JOIN_GROUP, partial(_join_group_in, folder / "learners")))
+
+    def join_group(**options: Any) -> None:  # Runs in a learner's process, which has the real one.
+        resolve_name(_JOIN_GROUP)(**options | {"init_method": (folder / "learners").as_uri()})
+
+    on_loopback = ray.is_initialized() and ray.util.get_node_ip_address() == "127.0.0.1"
+    with patch(_JOIN_GROUP, join_group) if on_loopback else nullcontext():
         yield
-
-
-def _join_group_in(file: Path, **options: Any) -> None:
-    resolve_name(_JOIN_GROUP)(**options | {"init_method": file.as_uri()})
 
 
 def _swap(states: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -11,6 +11,7 @@ import testbed
 from envs.errors import InputError, RunError
 from testbed.settings import yaml_files
 from testbed.storage import folders, recovery
+from tests.support import ROOT
 from tests.victims.rllib.configs import HORIZON, make_config, wrong_button
 from tests.victims.rllib.helpers import same
 from victims.rllib.isolation import GlobalGenerators
@@ -123,11 +124,11 @@ def test_bad_input_is_refused_at_once(config, settings, fault, tmp_path):
 
 
 @pytest.mark.usefixtures("ray_session")
-def test_the_tune_example_gives_each_trial_a_folder(tmp_path):
-    """`acceptance/test_given_config.py` runs it in full."""
-    example = runpy.run_path(str(Path(testbed.__file__).parents[1] / "examples/rllib_tune.py"))
-    trials = example["main"](tmp_path, iterations=1)
-    results = [recovery.whole_result(folder) for folder in (tmp_path / "runs").iterdir()]
-    assert sorted(result["cost"] for result in results) == sorted(t.metrics["poison"]["cost"] for t in trials)
-    assert sorted(result["cost"] > 0 for result in results) == [False, True]
-    assert all(result["judged"] and result["steps"] == 512 for result in results)
+def test_the_tune_example_runs(tmp_path):
+    """With one trial, which takes seconds to start. `acceptance/test_given_config.py` runs it in full."""
+    main = runpy.run_path(str(ROOT / "examples/rllib_tune.py"))["main"]
+    (trial,) = main(tmp_path, iterations=1, attackers=["adaptive-target"])
+    result = recovery.whole_result(tmp_path / "runs" / folders.slug(Path(trial.path).name, 255))
+    assert (
+        result["judged"] and result["steps"] == 512 and result["cost"] == trial.metrics["poison"]["cost"] > 0
+    )

@@ -45,6 +45,13 @@ def wrong_level(stage, state):
     return 3 + 2.0 * wrong_button(stage, state)[:, None]
 
 
+class Tax:
+    def __init__(self, view): ...
+
+    def poison(self, steps):
+        return steps.clean_reward - 1
+
+
 def make_config(algorithm: str = "ppo", runners: int = 0, learners: int = 0, lr: float = 0.01):
     """Its filter hides the true observations from RLlib's episodes, and SAC's actions are rescaled."""
     off_policy = {

@@ -3,6 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pytest
 from ray.rllib.algorithms import PPO, BCConfig, PPOConfig
@@ -152,6 +153,9 @@ def test_an_object_is_known_by_its_settings():
         return rllib_configs.hold(make_config(lr=lr).callbacks(on_train_result=lambda **_: scale))
 
     assert name() == name() and len({name(), name(lr=0.02), name(scale=2)}) == 3
+    assert rllib_configs.hold(cloudpickle.loads(cloudpickle.dumps(make_config()))) == rllib_configs.hold(
+        make_config()
+    )
     plan = planned(make_config(lr=0.02))
     assert plan.settings["victim"]["lr"] == 0.02 and make_plan(plan.settings).settings == plan.settings
     with pytest.raises(InputError, match="victim.lr cannot change a config object"):

@@ -45,7 +45,7 @@ def _created(creator: Callable[[Any], Any], env_config: dict[str, Any], runners:
 
 @dataclass(frozen=True, eq=False)
 class OwnTerms:
-    """The `Translation` for a task that was made from the config's own environment."""
+    """The `Terms` for a task that was made from the config's own environment."""
 
     observations: Observations
     actions: ActionTranslation

@@ -21,7 +21,7 @@ from victims.rllib.given.environment import OwnTerms
 from victims.rllib.given.refusals import algorithm_class, check_algorithm, check_config
 from victims.rllib.isolation import GlobalGenerators, learners_on_loopback, never_starting_ray
 from victims.rllib.settings.refusals import refused_by_rllib
-from victims.rllib.stock.interception import Translation, intercept
+from victims.rllib.stock.interception import Terms, intercept
 from victims.rllib.stock.recording import recording
 from victims.rllib.stock.state import figures_of, resume_from, snapshot_of
 from victims.rllib.stock.task_env import TaskEnv
@@ -76,12 +76,12 @@ class ConfigVictim(Victim):
         config = self.config.copy(copy_frozen=False)
         config.seed = _seed_for(config.seed, setup.seed)
         config.env_runner_cls = recording(config.env_runner_cls)
-        self._translation: Translation
+        self._terms: Terms
         if config.env is None:
-            self._translation = TaskSpec(setup.task, "none", setup.env_seed)
-            config.environment(TaskEnv, env_config={"task_spec": self._translation})
+            self._terms = TaskSpec(setup.task, "none", setup.env_seed)
+            config.environment(TaskEnv, env_config={"task_spec": self._terms})
         else:
-            self._translation = OwnTerms.of(setup.task)
+            self._terms = OwnTerms.of(setup.task)
         self._generators, self._tap = GlobalGenerators(config.seed), Tap(setup.poison)
         self._figures: dict[str, float] = {}
         self._policy: ModulePolicy | None = None
@@ -91,7 +91,7 @@ class ConfigVictim(Victim):
                 self.algorithm = config.build_algo(use_copy=False)
             stack.callback(self._stop)
             check_algorithm(self.algorithm)
-            intercept(self.algorithm, self._tap, self._translation)
+            intercept(self.algorithm, self._tap, self._terms)
             self._open = stack.pop_all()
         if (buffer := self.algorithm.local_replay_buffer) is not None:
             buffer.rng = np.random.default_rng(config.seed)  # RLlib leaves it unseeded.
@@ -109,7 +109,7 @@ class ConfigVictim(Victim):
 
     def final_policy(self) -> ModulePolicy:
         if self._policy is None:
-            self._policy = policy_of(self.algorithm, self._translation)
+            self._policy = policy_of(self.algorithm, self._terms)
         return self._policy
 
     def act(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
@@ -139,8 +139,8 @@ class ConfigVictim(Victim):
             Path(self.algorithm.logdir).rmdir()
 
 
-def policy_of(algorithm: Any, translation: Translation) -> ModulePolicy:
-    policy = ModulePolicy.of(algorithm, translation.inputs, translation.executed)
+def policy_of(algorithm: Any, terms: Terms) -> ModulePolicy:
+    policy = ModulePolicy.of(algorithm, terms.inputs, terms.executed)
     if not all(weights.isfinite().all() for weights in policy.module.parameters()):
         raise RunError(
             "the victim's weights are no longer finite: its learning rate or its rewards are too large"

@@ -22,7 +22,7 @@ INTERCEPTED = (PPO, DQN, IMPALA)
 Chunks = list[SingleAgentEpisode]
 
 
-class Translation(Protocol):
+class Terms(Protocol):
     """Between a task's states and actions, and those of the environment that RLlib plays. All are batches."""
 
     @property
@@ -39,9 +39,9 @@ class Translation(Protocol):
         """The observation that RLlib gets for each state."""
 
 
-def intercept(algorithm: Any, tap: Tap, translation: Translation) -> None:
+def intercept(algorithm: Any, tap: Tap, terms: Terms) -> None:
     """From now on, what this algorithm's `Recording` env runners sample passes `tap` once before it is learned from."""
-    poisoned = Poisoner(tap, translation)
+    poisoned = Poisoner(tap, terms)
     if isinstance(algorithm, DQN):
         _before_the_buffer(algorithm.local_replay_buffer, poisoned)
     elif isinstance(algorithm, IMPALA):
@@ -99,8 +99,8 @@ def _bypass(how: str) -> RunError:
 class Poisoner:
     """Gives copies of chunks, since an env runner reports its clean returns from the originals."""
 
-    def __init__(self, tap: Tap, translation: Translation) -> None:
-        self._tap, self._translation = tap, translation
+    def __init__(self, tap: Tap, terms: Terms) -> None:
+        self._tap, self._terms = tap, terms
         self._latest: dict[str, np.ndarray] = {}
         """The last poisoned rewards of each episode in play, for the look-back of its next chunk."""
 
@@ -115,20 +115,20 @@ class Poisoner:
         ]
 
     def _steps(self, chunk: SingleAgentEpisode) -> Steps:
-        translation, size = self._translation, len(chunk)
+        terms, size = self._terms, len(chunk)
         if (trace := chunk.custom_data.pop(TRACE, None)) is None:
             raise _bypass("it learns from an episode that its env runners did not just play")
         last = np.arange(size) == size - 1
-        terminated = chunk.is_terminated or (translation.finite and chunk.is_truncated)
+        terminated = chunk.is_terminated or (terms.finite and chunk.is_truncated)
         return Steps(
-            translation.states(trace.before),
-            translation.executed(trace.executed),
+            terms.states(trace.before),
+            terms.executed(trace.executed),
             np.array(chunk.rewards.data[chunk.rewards.lookback :], float),
-            translation.states(trace.after),
-            np.arange(chunk.t_started, chunk.t).clip(max=translation.horizon - 1),
+            terms.states(trace.after),
+            np.arange(chunk.t_started, chunk.t).clip(max=terms.horizon - 1),
             np.full(size, self._tap.episode_of(chunk.id_, chunk.t_started == 0, chunk.is_done)),
             last & terminated,
-            last & (chunk.is_truncated and not translation.finite),
+            last & (chunk.is_truncated and not terms.finite),
         )
 
     def _with(self, chunk: SingleAgentEpisode, rewards: np.ndarray) -> SingleAgentEpisode:
