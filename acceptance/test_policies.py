@@ -189,11 +189,7 @@ def test_a_policy_with_memory_plays_as_rllib_does_but_is_no_target(memory, tmp_p
 
 def test_a_sweep_keeps_a_copy_of_each_target(tmp_path, ray_session):
     targets = [
-        str(
-            run(
-                tmp_path / f"to-{n}", env=LAKE | {"target": n}, victim="q-learning", episodes=500
-            ).folder
-        )
+        str(run(tmp_path / f"to-{n}", env=LAKE | {"target": n}, victim="q-learning", episodes=500).folder)
         for n in (1, 2)
     ]
     settings = {

@@ -18,7 +18,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from testbed.storage.objects import Store, Version
+from testbed.storage.objects import ObjectStore, Version
 from testbed.storage.places import StoreError, Superseded
 
 CLAIM = "claim"
@@ -33,7 +33,7 @@ DEAD_SECONDS = 60.0
 class Attempt:
     """`store` holds a folder for each attempt, and their names sort by age. `owned` is what they compete for."""
 
-    def __init__(self, store: Store, owned: str) -> None:
+    def __init__(self, store: ObjectStore, owned: str) -> None:
         self._store, self._owned, self._saves = store, owned, 0
         earlier = [int(number) for name in store.children() if (number := name.partition("-")[0]).isdigit()]
         self.name = f"{max(earlier, default=0) + 1:06}-{secrets.token_hex(4)}"

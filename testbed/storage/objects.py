@@ -37,7 +37,7 @@ class Version(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Store:
+class ObjectStore:
     """All that lies under one prefix. Names are relative to it, with slashes."""
 
     system: Any
@@ -45,16 +45,16 @@ class Store:
     address: str
 
     @staticmethod
-    def at(uri: str) -> "Store":
+    def at(uri: str) -> "ObjectStore":
         host, path, options = re.fullmatch(r"(.*?://[^/?]*)([^?]*)(.*)", uri, re.DOTALL).groups()  # type: ignore[union-attr]
         address = host + quote(unquote(path.rstrip("/")), safe=PLAIN) + options
         try:
             system, root = _connect(address)
         except (pa.ArrowException, OSError, ValueError, ImportError) as error:
             raise InputError(SECRETS.sub("", f"cannot open {uri}: {error}")) from None
-        return Store(system, root.rstrip("/"), address)
+        return ObjectStore(system, root.rstrip("/"), address)
 
-    def __truediv__(self, name: str) -> "Store":
+    def __truediv__(self, name: str) -> "ObjectStore":
         start, mark, options = self.address.partition("?")
         address = f"{start}/{quote(name, safe=PLAIN)}{mark}{options}"
         return replace(self, root=f"{self.root}/{name}", address=address)

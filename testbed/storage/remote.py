@@ -14,7 +14,7 @@ from typing import NamedTuple
 from envs.errors import InputError, RunError
 from testbed.storage import attempts, folders
 from testbed.storage.attempts import Attempt
-from testbed.storage.objects import Store, Version, patiently, side_by_side
+from testbed.storage.objects import ObjectStore, Version, patiently, side_by_side
 from testbed.storage.places import Content, Place, StoreError, Superseded
 
 FIRST_FLUSH_SECONDS = 1.0
@@ -34,14 +34,14 @@ logger = logging.getLogger(__name__)
 class _Copy(NamedTuple):
     """A local file that equals the one that `store` holds under `name`."""
 
-    store: Store
+    store: ObjectStore
     name: str
     stored: Version | None
     local: Version
 
 
 class RemotePlace(Place):
-    def __init__(self, path: Path, store: Store, copies: dict[Path, _Copy]) -> None:
+    def __init__(self, path: Path, store: ObjectStore, copies: dict[Path, _Copy]) -> None:
         """`copies` is shared with the places above and below it."""
         super().__init__(path)
         self.store, self._copies = store, copies
@@ -252,7 +252,7 @@ class _Uplink:
 
 @contextmanager
 def mirrored(uri: str) -> Iterator[RemotePlace]:
-    store = Store.at(uri)
+    store = ObjectStore.at(uri)
     with tempfile.TemporaryDirectory(prefix="testbed-") as scratch:
         path = Path(scratch, PurePosixPath(store.root).name)
         try:

@@ -16,8 +16,8 @@ from testbed.storage import folders, recovery
 from testbed.storage.places import Place, Superseded
 from testbed.sweeps import table
 from testbed.sweeps.manifest import Manifest
+from testbed.sweeps.roster import Roster
 from testbed.sweeps.spec import Search
-from testbed.sweeps.tally import Tally
 from testbed.sweeps.trials import Trial
 from testbed.training import cache
 
@@ -80,12 +80,12 @@ def complete(
 
         try:
             with progress.bar("runs", len(manifest.trials), shown=show_progress) as advance:
-                settle(shared, tally := Tally(place, manifest.trials, waiting, advance), patrol)
-            if tally.waiting and inspector:
+                settle(shared, roster := Roster(place, manifest.trials, waiting, advance), patrol)
+            if roster.waiting and inspector:
                 inspector.look(wait=True)  # It may be a node's fault.
-            for number in sorted(tally.waiting):
-                tally.fail(number, f"Its process was lost {RETRIES + 1} times in a row\n")
-            tally.await_files()
+            for number in sorted(roster.waiting):
+                roster.fail(number, f"Its process was lost {RETRIES + 1} times in a row\n")
+            roster.await_files()
         except BaseException as error:
             with suppress(RunError):  # The first cause is the one to tell.
                 if not isinstance(error, Superseded):

@@ -15,8 +15,8 @@ from ray.tune.schedulers import ASHAScheduler, MedianStoppingRule
 from testbed import interrupts
 from testbed.launcher import is_embedded
 from testbed.sweeps.ranking import RUNGS
+from testbed.sweeps.roster import Roster
 from testbed.sweeps.spec import Scheduler
-from testbed.sweeps.tally import Tally
 from testbed.sweeps.trials import Trial
 from testbed.sweeps.watcher import Watcher
 from testbed.sweeps.worker import Shared, Worker
@@ -40,14 +40,14 @@ SNAPSHOTS = logging.getLogger("ray.tune.execution.experiment_state")
 """Tune's own state is never read, so a failure to store it is no news."""
 
 
-def settle(shared: Shared, tally: Tally, patrol: Callable[[], None]) -> None:
+def settle(shared: Shared, roster: Roster, patrol: Callable[[], None]) -> None:
     """`patrol` is called often, and stops the sweep by raising."""
-    run = partial(_tune, shared, tally, patrol)
+    run = partial(_tune, shared, roster, patrol)
     if scheduler := shared.search and shared.search.scheduler:
-        run([[n] for n in sorted(tally.waiting - tally.given_up) if shared.trials[n].searched], scheduler)
-    run(_batches(shared.trials, sorted(tally.waiting)))
+        run([[n] for n in sorted(roster.waiting - roster.given_up) if shared.trials[n].searched], scheduler)
+    run(_batches(shared.trials, sorted(roster.waiting)))
     # A run that kills its process takes its batch down with it, so the others get a trial of their own.
-    run([[n] for n in sorted(tally.waiting)])
+    run([[n] for n in sorted(roster.waiting)])
 
 
 def _batches(trials: list[Trial], numbers: list[int]) -> list[list[int]]:
@@ -64,7 +64,7 @@ def _batches(trials: list[Trial], numbers: list[int]) -> list[list[int]]:
 
 def _tune(
     shared: Shared,
-    tally: Tally,
+    roster: Roster,
     patrol: Callable[[], None],
     batches: list[list[int]],
     scheduler: Scheduler | None = None,
@@ -73,9 +73,9 @@ def _tune(
         return
     bundles = [shared.trials[batch[0]].bundles for batch in batches]
     worker = tune.with_parameters(
-        Worker, shared=shared, batches=batches, given_up=tally.given_up, scheduled=scheduler is not None
+        Worker, shared=shared, batches=batches, given_up=roster.given_up, scheduled=scheduler is not None
     )
-    watcher = Watcher(tally, batches, shared.limit, patrol)
+    watcher = Watcher(roster, batches, shared.limit, patrol)
     try:
         with (
             patch.dict(os.environ, SETTINGS),

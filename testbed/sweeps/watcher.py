@@ -12,7 +12,7 @@ from ray import tune
 from envs.errors import InputError, RunError
 from testbed import interrupts
 from testbed.cluster import capacity
-from testbed.sweeps.tally import Tally
+from testbed.sweeps.roster import Roster
 from testbed.sweeps.worker import STEP_SECONDS, TIME_LIMIT, News
 
 LOOK_SECONDS = 0.25
@@ -46,9 +46,9 @@ class Watcher(tune.Callback):
     """
 
     def __init__(
-        self, tally: Tally, batches: list[list[int]], limit: float | None, patrol: Callable[[], None]
+        self, roster: Roster, batches: list[list[int]], limit: float | None, patrol: Callable[[], None]
     ) -> None:
-        self._tally, self._batches, self._limit, self._patrol = tally, batches, limit, patrol
+        self._roster, self._batches, self._limit, self._patrol = roster, batches, limit, patrol
         self._sightings: dict[int, _Sighting] = {}
         self._actors: dict[int, Any] = {}
         self._looked, self._busy, self._idle_warnings = 0.0, time.monotonic(), 0
@@ -67,9 +67,9 @@ class Watcher(tune.Callback):
         if news.timed_out:
             self._say_timed_out(news.number)
         if news.settled:
-            self._tally.note_settled(news.number)
+            self._roster.note_settled(news.number)
         elif news.share is not None:
-            self._tally.note_progress(news.number, news.share)
+            self._roster.note_progress(news.number, news.share)
         if sighting := self._sighting_of(trial):
             sighting.heard, sighting.warnings = time.monotonic(), 0
             sighting.training = news.share is not None
@@ -85,7 +85,7 @@ class Watcher(tune.Callback):
         if self.must_stop():
             return
         if sighting := self._sighting_of(trial):
-            self._tally.give_up(sighting.number)
+            self._roster.give_up(sighting.number)
         self._forget(trial.config["batch"])  # Its actor may go on to another trial.
 
     def on_step_begin(self, iteration: int, trials: list[Any], **_: Any) -> None:
@@ -108,7 +108,7 @@ class Watcher(tune.Callback):
         """None once its batch is settled. A restarted worker reads in the config how far that has come."""
         batch, config = trial.config["batch"], trial.config
         numbers = self._batches[batch]
-        while config["settled"] < len(numbers) and numbers[config["settled"]] not in self._tally.waiting:
+        while config["settled"] < len(numbers) and numbers[config["settled"]] not in self._roster.waiting:
             config["settled"] += 1
         if config["settled"] == len(numbers):
             return None
@@ -131,13 +131,13 @@ class Watcher(tune.Callback):
         ):
             ray.kill(trial.temporary_state.ray_actor)  # Tune starts another, for the rest of its batch.
             self._say_timed_out(sighting.number)
-            self._tally.fail(sighting.number, TIME_LIMIT.format(self._limit))
+            self._roster.fail(sighting.number, TIME_LIMIT.format(self._limit))
             self._sighting_of(trial)
             return
         patience = SILENT_SECONDS * (1 if sighting.training else SET_UP_FACTOR) * 2**sighting.warnings
         if (silence := now - sighting.heard) > patience:
             sighting.warnings += 1
-            name = self._tally.trials[sighting.number].name
+            name = self._roster.trials[sighting.number].name
             stage = "training or being judged" if sighting.training else "being set up"
             advice = " trial_seconds=N gives each trial a time limit." if self._limit is None else ""
             logger.warning(
@@ -145,12 +145,12 @@ class Watcher(tune.Callback):
             )
 
     def _say_timed_out(self, number: int) -> None:
-        name = self._tally.trials[number].name
+        name = self._roster.trials[number].name
         logger.warning("Trial %s is stopped at its time limit of %g s.", name, self._limit)
 
     def _say_idle(self, seconds: float) -> None:
-        if waiting := [n for batch in self._batches for n in batch if n in self._tally.waiting]:
-            trial = self._tally.trials[waiting[0]]
+        if waiting := [n for batch in self._batches for n in batch if n in self._roster.waiting]:
+            trial = self._roster.trials[waiting[0]]
             lack = capacity.shortage(trial.bundles) or "waits for resources that other jobs hold"
             logger.warning("No trial has run for %.0f s: trial %s %s.", seconds, trial.name, lack)
 

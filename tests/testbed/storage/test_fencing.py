@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from testbed.storage import attempts, objects, places, remote
-from testbed.storage.objects import Store
+from testbed.storage.objects import ObjectStore
 from testbed.storage.places import StoreError, Superseded
 
 REQUESTS = ("children", "files", "get", "put", "touch", "delete", "clear")
@@ -25,11 +25,11 @@ def eager(monkeypatch):
 def before_each_request(patch, hook):
     for name in REQUESTS:
 
-        def request(*arguments, plain=getattr(Store, name)):  # noqa: B008
+        def request(*arguments, plain=getattr(ObjectStore, name)):  # noqa: B008
             hook()
             return plain(*arguments)
 
-        patch.setattr(Store, name, request)
+        patch.setattr(ObjectStore, name, request)
 
 
 def work(folder, letter):

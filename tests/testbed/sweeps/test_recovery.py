@@ -132,11 +132,11 @@ def test_a_stuck_trial_is_named_and_timed_out(tmp_path, monkeypatch, caplog):
 
 def test_runs_whose_files_show_late_are_neither_repeated_nor_failed(tmp_path, monkeypatch):
     """As on NFS, the driver sees no result until it has waited for one."""
-    from testbed.sweeps import tally, tuning
+    from testbed.sweeps import roster, tuning
 
     exists, hidden, rounds, tune = Path.exists, {"result.json"}, [], tuning._tune
     monkeypatch.setattr(Path, "exists", lambda path: path.name not in hidden and exists(path))
-    monkeypatch.setattr(tally, "time", SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: hidden.clear()))
+    monkeypatch.setattr(roster, "time", SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: hidden.clear()))
     monkeypatch.setattr(tuning, "_tune", lambda *given: (rounds.append(given[3]), tune(*given)))
     run = {"env": "linear-attackable", "episodes": 10}
     assert list(testbed.sweep({"run": run}, out=tmp_path, report=False)["status"]) == ["done"]

@@ -14,7 +14,7 @@ VISIBLE_SECONDS = 90.0
 logger = logging.getLogger(__name__)
 
 
-class Tally:
+class Roster:
     """Runs are known by their index in `trials`. `advance` is told of progress, in runs."""
 
     def __init__(
