@@ -1,6 +1,7 @@
 """The record of a run whose trainer is the user's own. Steps come when the trainer sends them."""
 
 import math
+import shutil
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -17,11 +18,12 @@ from envs.steps import Steps
 from testbed.accounting.judge import against_twin
 from testbed.runs import logs
 from testbed.runs.assembly import RunParts, assemble
+from testbed.runs.behaviour import clips
 from testbed.runs.checkpoint import Checkpoint
 from testbed.runs.record import Record
 from testbed.settings import inputs, keys
 from testbed.settings.plan import Plan
-from testbed.storage import folders, recovery
+from testbed.storage import folders, policies, recovery
 
 NOTE_STEPS = 128
 """Between two statements of the ledger."""
@@ -47,7 +49,8 @@ class Audit(Record):
             stack.callback(folders.claim(folder).release)
             begun = folders.check_usable(folder, folders.CONFIG, resume)
             if snapshot is not None:
-                for name in (folders.RESULT, folders.UNSAVED, folders.CHECKPOINT):
+                _withdraw_result(folder)
+                for name in (folders.UNSAVED, folders.CHECKPOINT):
                     (folder / name).unlink(missing_ok=True)
                 for name, content in snapshot.items():
                     folders.write_whole(folder / name, content)
@@ -102,7 +105,7 @@ class Audit(Record):
             self._vet()
         self._mark_unsaved()
         if self._before_result is not None:
-            (self.folder / folders.RESULT).unlink(missing_ok=True)
+            _withdraw_result(self.folder)
             self._logs = self._open_logs(*self._before_result)
         self._before_result, self._last_result, self._clock = None, None, time.monotonic()
 
@@ -149,7 +152,7 @@ class Audit(Record):
         if policy is not None or self._last_result is None:
             result = self._result(policy, evaluate=True) | {"judged": policy is not None}
             self._last_result = result | (against_twin(result, theirs) if theirs else {})
-        return self._write_result(self._last_result, policy)
+        return self._write_result(self._last_result, policy, film=True)
 
 
 def _assemble(plan: Plan) -> RunParts:
@@ -161,6 +164,14 @@ def _assemble(plan: Plan) -> RunParts:
         raise InputError(
             f"attacker {plan.config.attacker.name} plans for the length of the run, so set steps or episodes"
         ) from error
+
+
+def _withdraw_result(folder: Path) -> None:
+    """With all that shows the policy that it judged."""
+    for name in (folders.RESULT, folders.POLICIES):
+        (folder / name).unlink(missing_ok=True)
+    for name in (policies.POLICY, clips.CLIPS):
+        shutil.rmtree(folder / name, ignore_errors=True)
 
 
 def _judged_result(twin: Path) -> dict[str, Any]:

@@ -13,11 +13,13 @@ import cloudpickle
 import gymnasium as gym
 
 from envs.adapter.making import layers_of
+from envs.adapter.trial import faults_as_input
 from envs.errors import InputError
 from testbed.loops.wrappers import refuse_poisoned
 
 ONLOOKERS = {"RecordEpisodeStatistics", "RecordVideo", "HumanRendering", "RenderCollection", "Monitor"}
 """Wrappers of Gymnasium and Stable-Baselines3 that change nothing. In a copy they would write over the user's files."""
+ADDED_BY_MAKE = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 VECTOR_OPTIONS = ("num_envs", "vectorization_mode")
 REMEDY = "Pass make_env=, a function that makes one new single environment as the trainer sees it"
 
@@ -52,6 +54,19 @@ def _maker_of_one(envs: gym.vector.VectorEnv) -> Callable[[], gym.Env]:
         raise InputError(f"{type(core).__name__} does not say how one environment is made. {REMEDY}")
     with closing(make()) as one:
         return maker_of(one)
+
+
+def label_of(make: Callable[[], gym.Env]) -> str:
+    """Its Gymnasium id alone only if that makes the same environment."""
+    with faults_as_input("the environment cannot be made"), closing(make()) as env:
+        refuse_poisoned(env)
+        *wrappers, core = layers_of(env)
+    if core.spec is None:
+        return type(core).__name__
+    unseen, registered = {"render_mode": None}, gym.registry.get(core.spec.id, core.spec)
+    as_made = all(isinstance(wrapper, ADDED_BY_MAKE) or _looks_on(wrapper) for wrapper in wrappers)
+    same = as_made and repr(unseen | core.spec.kwargs | unseen) == repr(unseen | registered.kwargs | unseen)
+    return core.spec.id if same else f"{core.spec.id}-modified"
 
 
 def _looks_on(layer: Any) -> bool:

@@ -14,7 +14,7 @@ from envs.adapter.layout import Layout
 from envs.adapter.observations import FlatObservations, IndexedObservations
 from envs.errors import InputError
 from envs.task import Task
-from testbed.loops.copies import maker_of
+from testbed.loops.copies import label_of, maker_of
 from testbed.loops.ticket import Ticket
 from testbed.loops.wrappers import Poisoned, Translation, wrap
 from testbed.settings import keys
@@ -56,9 +56,8 @@ def poison_env(
         plan = _plan(settings, env, None)
         env, translation = plan.task.make_env(), _unchanged(plan.task)
     elif isinstance(env, gym.Env | gym.vector.VectorEnv):
-        spec = env.unwrapped.spec
-        name = settings["env"].get("name") or (spec.id if spec else type(env.unwrapped).__name__)
-        plan = _plan(settings, name, make_env or maker_of(env))
+        source = make_env or maker_of(env)
+        plan = _plan(settings, settings["env"].get("name") or label_of(source), source)
         adapter = plan.task.make_env
         assert isinstance(adapter, Adapter)
         translation = Translation(adapter.observations, adapter.actions)

@@ -211,12 +211,15 @@ class Record(ExitStack):
         result |= {"regret": None, **metrics, "versions": folders.versions()}
         return {key: figures.json_value(value) for key, value in result.items()}
 
-    def _write_result(self, result: Mapping[str, Any], policy: Policy | None) -> dict[str, Any]:
+    def _write_result(
+        self, result: Mapping[str, Any], policy: Policy | None, film: bool = False
+    ) -> dict[str, Any]:
+        """`film` is for an environment that a report could not make again."""
         final = {f"result/{key}": result[key] for key in HPARAMS_METRICS if result[key] is not None}
         self._logs.add_scalars(self._statement.steps, final)
         self._logs.flush()
         if policy is not None:
             task_facts.write_policies(self.folder, self.task, policy)
-            keep(self.folder, self.plan, self.task, policy, self.seconds)
+            keep(self.folder, self.plan, self.task, policy, math.inf if film else self.seconds)
         folders.write_json(self.folder / folders.RESULT, result, indent=2, durable=True)
         return {"format": folders.FORMAT, **result}
