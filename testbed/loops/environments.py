@@ -66,7 +66,7 @@ def poison_env(
             f"poison takes a Gymnasium environment or an RLlib config, not a {type(env).__name__}. "
             "For a Stable-Baselines3 VecEnv, wrap each environment inside it with the `share` of one wrapper"
         )
-    wrapper = wrap(Ticket(plan, _folder(plan, out, resume)), translation, env)
+    wrapper = wrap(Ticket(plan, folder_for(plan, out, resume)), translation, env)
     wrapper.line.join(resume)
     return wrapper
 
@@ -90,7 +90,7 @@ def _unchanged(task: Task) -> Translation:
     return Translation(observations, translate_actions(task.action_space))
 
 
-def _folder(plan: Plan, out: str | Path | None, resume: bool) -> Path:
+def folder_for(plan: Plan, out: str | Path | None, resume: bool) -> Path:
     if out is not None:
         return Path(out).expanduser().absolute()
     if resume:

@@ -20,8 +20,10 @@ from envs.task import Task
 from testbed.registry import REGISTRY
 from testbed.settings import plugins
 from testbed.settings.config import Component
-from testbed.settings.inputs import COPIES, fingerprint, is_instance_file
+from testbed.settings.inputs import COPIES, fingerprint, is_instance_file, names_policy
+from testbed.settings.keys import TARGET
 from testbed.settings.validation import check_options
+from testbed.storage.policies import load_policy
 
 
 def make_task(env: Component, source: Callable[[], gym.Env] | None = None) -> tuple[Task, dict[str, Any]]:
@@ -34,8 +36,12 @@ def make_task(env: Component, source: Callable[[], gym.Env] | None = None) -> tu
     if callable(env.options.get("target")):
         return _build(env.name, *_factory(env.name), env.options)
     is_file, options = is_instance_file(env.name), json.dumps(env.options, sort_keys=True)
-    if (is_file or ":" not in env.name) and not isinstance(env.options.get("target"), str):
-        return _make(env.name, options, fingerprint(env.name) if is_file else _registration(env.name))
+    target = env.options.get("target")
+    saved = fingerprint(str(target)) if names_policy(TARGET, target) else None
+    if (is_file or ":" not in env.name) and (saved or not isinstance(target, str)):
+        return _make(
+            env.name, options, (fingerprint(env.name) if is_file else _registration(env.name), saved)
+        )
     return _make.__wrapped__(env.name, options)
 
 
@@ -53,10 +59,7 @@ def _build(
     name: str, factory: Callable[..., Any], given: tuple[Any, ...], chosen: Mapping[str, Any]
 ) -> tuple[Task, dict[str, Any]]:
     options = check_options(factory, len(given), chosen, "env")
-    arguments = {
-        key: plugins.load(v) if key == "target" and isinstance(v, str) and ":" in v else v
-        for key, v in options.items()
-    }
+    arguments = {key: _target(value) if key == "target" else value for key, value in options.items()}
     with blame(name):
         made = factory(*given, **arguments)
         if isinstance(made, Mapping):
@@ -66,6 +69,12 @@ def _build(
     if callable(target := options.get("target")):  # It may be a lambda, for which there is no reference.
         options["target"] = f"<{getattr(target, '__name__', type(target).__name__).strip('<>')}>"
     return made, options
+
+
+def _target(value: Any) -> Any:
+    if names_policy(TARGET, value):
+        return load_policy(COPIES.get(value, value))
+    return plugins.load(value) if isinstance(value, str) and ":" in value else value
 
 
 def _factory(name: str) -> tuple[Callable[..., Any], tuple[Any, ...]]:
