@@ -12,6 +12,7 @@ from envs.adapter.actions import translate_actions
 from envs.adapter.environment import Adapter
 from envs.adapter.layout import Layout
 from envs.adapter.observations import FlatObservations, IndexedObservations
+from envs.caching.home import is_uri
 from envs.errors import InputError
 from envs.task import Task
 from testbed.loops.copies import label_of, maker_of
@@ -91,6 +92,10 @@ def _unchanged(task: Task) -> Translation:
 
 
 def folder_for(plan: Plan, out: str | Path | None, resume: bool) -> Path:
+    if is_uri(str(out)):
+        raise InputError(
+            "poison writes to a local folder, so `out` cannot be a URI. Copy the folder there afterwards"
+        )
     if out is not None:
         return Path(out).expanduser().absolute()
     if resume:

@@ -63,9 +63,9 @@ class Host:
         with ExitStack() as undo:
             undo.callback(self._stop_listening)
             listener.listen(socket.SOMAXCONN)
-            from testbed.loops.members import SharedAudit  # Only a host needs the ledger and the logs.
+            from testbed.loops.members import SharedRecorder  # Only a host needs the ledger and the logs.
 
-            self.audit = SharedAudit.open(ticket.plan, ticket.folder, resume)
+            self.recorder = SharedRecorder.open(ticket.plan, ticket.folder, resume)
             undo.pop_all()
         HOSTS[ticket.address] = self
         # Unlike `atexit`, this also runs in a worker of `multiprocessing`, and after a parent's children have ended.
@@ -86,21 +86,21 @@ class Host:
             if self._own:
                 self._answer(member, "leave", ())
             else:
-                self.audit.leave(member)
+                self.recorder.leave(member)
                 self._retire(True)
 
     def _answer(self, member: Hashable, request: str, arguments: tuple) -> Any:
         match request:
             case "step":
-                return self.audit.step(member, *arguments)
+                return self.recorder.step(member, *arguments)
             case "steps":
-                return self.audit.steps(member, *arguments)
+                return self.recorder.steps(member, *arguments)
             case "join":
                 return self._admit(*arguments)
             case "judge":
-                return self.audit.finish(*arguments)
-            case "leave" if self.audit.leave(member):
-                self.audit.finish()
+                return self.recorder.finish(*arguments)
+            case "leave" if self.recorder.leave(member):
+                self.recorder.finish()
         return None
 
     def _admit(self, terms: Terms, resume: bool) -> None:
@@ -109,7 +109,7 @@ class Host:
             raise InputError(
                 f"{folder} is in use with other settings: {changes}. Close it, or choose another out"
             )
-        if self.audit.begun and not resume:
+        if self.recorder.begun and not resume:
             raise InputError(
                 f"{folder} holds a run that has begun. Choose another out, or join that run with resume=True "
                 "or with the `share` of one of its wrappers"
@@ -149,15 +149,15 @@ class Host:
             self._at_exit.cancel()
             del HOSTS[self._ticket.address]
             stack.callback(self._stop_listening)
-            stack.enter_context(self.audit)
-            if not self.audit.begun:  # Gymnasium's vector environments make one just to read its spaces.
-                for file in self.audit.folder.iterdir():
+            stack.enter_context(self.recorder)
+            if not self.recorder.begun:  # Gymnasium's vector environments make one just to read its spaces.
+                for file in self.recorder.folder.iterdir():
                     if file.name in WRITTEN_AT_START or file.name.startswith(folders.EVENTS):
                         file.unlink()
             elif closed:
-                self.audit.finish()
+                self.recorder.finish()
             else:
-                self.audit.save_if_changed()
+                self.recorder.save_if_changed()
 
     def _stop_listening(self) -> None:
         self._ticket.address.unlink(missing_ok=True)

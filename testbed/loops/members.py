@@ -1,4 +1,4 @@
-"""One audit for many wrapped environments, each of which knows only the stage of its own episodes."""
+"""One recorder for many wrapped environments, each of which knows only the stage of its own episodes."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -8,11 +8,11 @@ from jaxtyping import Float
 
 from envs.steps import Steps
 from testbed.accounting.tab import Tab
-from testbed.loops.audit import NOTE_STEPS, Audit
+from testbed.loops.recorder import NOTE_STEPS, Recorder
 from testbed.runs.checkpoint import Checkpoint
 
 
-class SharedAudit(Audit):
+class SharedRecorder(Recorder):
     """A `member` is one wrapper, and its slots are the environments inside. Episodes are numbered as they begin."""
 
     def _start(self, saved: Checkpoint | None) -> None:

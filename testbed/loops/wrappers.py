@@ -75,7 +75,7 @@ class Poisoned:
         observations, actions = self._translation
         asked = FunctionPolicy(policy, observations.as_own, actions, "policy(stage, observations)")
         try:
-            return self.line.ask("judge", asked, twin and Path(twin).expanduser().absolute())
+            return self.line.ask("judge", asked, twin)
         finally:
             if self._closed:
                 self.line.close()
