@@ -1,7 +1,6 @@
 """`sweep.json`: what a sweep consists of, and how a stored one goes on."""
 
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ TIME_LIMIT = "trial_seconds"
 Config = str | Path | Mapping[str, Any]
 
 
-class Source(NamedTuple):
+class SweepFile(NamedTuple):
     """What a sweep was made from, so that it can grow without its file."""
 
     content: dict[str, Any]
@@ -42,7 +41,7 @@ class Manifest(NamedTuple):
     about: str | None = None
     draws: list[int] | None = None
     """Each number of samples that its search has had."""
-    source: Source | None = None
+    source: SweepFile | None = None
 
     @staticmethod
     def of(config: Config, changes: Mapping[str, Any], stored: "Manifest | None" = None) -> "Manifest":
@@ -50,7 +49,7 @@ class Manifest(NamedTuple):
         path = None if isinstance(config, Mapping) else yaml_files.locate(config)
         with blame(config if path else "sweep"):
             content = keys.plain(yaml_files.read(path) if path else config)
-            source = Source(content, str(path.parent.absolute() if path else Path.cwd()), {})
+            source = SweepFile(content, str(path.parent.absolute() if path else Path.cwd()), {})
             name, question = (path.stem, yaml_files.question_of(path)) if path else ("sweep", "")
             return _made(name, question, source, changes, stored)
 
@@ -66,7 +65,7 @@ class Manifest(NamedTuple):
             for name, digest in stored.inputs.items()
         }
         trials = [Trial(**{"hparams": trial["labels"]} | trial) for trial in content["trials"]]
-        if source := content.get("source") and Source(**content["source"]):
+        if source := content.get("source") and SweepFile(**content["source"]):
             moved = {was: now for was, now in places.items() if was != now}
             source = source._replace(moved=moved | inputs.renamed(source.moved, moved))
         return stored._replace(
@@ -96,16 +95,16 @@ class Manifest(NamedTuple):
         return True
 
     def copy_inputs(self, folder: Path) -> dict[str, Path]:
-        """Gives the copies of the instance files."""
+        """Gives the copies of the instance files and targets."""
         for name, digest in self.inputs.items():
             copy = _copy_of(name, digest, folder)
             if not (copy.exists() and inputs.fingerprint(inputs.moved_to(name, copy)) == digest):
                 copy.parent.mkdir(exist_ok=True)
-                shutil.copyfile(inputs.path_of(name), copy)
+                inputs.copy(name, copy)
         return {
             name: _copy_of(name, digest, folder)
             for name, digest in self.inputs.items()
-            if inputs.is_instance_file(name)
+            if inputs.is_data(name)
         }
 
 
@@ -137,7 +136,7 @@ def resumed(folder: Path, config: Config | None, changes: Mapping[str, Any]) -> 
 
 
 def _made(
-    name: str, question: str, source: Source, changes: Mapping[str, Any], stored: Manifest | None
+    name: str, question: str, source: SweepFile, changes: Mapping[str, Any], stored: Manifest | None
 ) -> Manifest:
     spec = make_spec(source.content, changes)
     search, draws = spec.search.model_dump(mode="json") if spec.search else None, []
