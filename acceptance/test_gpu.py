@@ -4,9 +4,12 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 import torch
+from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.tune.registry import get_trainable_cls
 
 import testbed
 from testbed.runs.assembly import assemble
@@ -143,3 +146,45 @@ def test_a_sweep_reserves_the_gpu_for_one_trial_at_a_time(tmp_path, ray_session)
     assert list(table["gpus"]) == [1] * 4
     if torch.cuda.device_count() == 1:
         assert (table["began"].to_numpy()[1:] > table["ended"].to_numpy()[:-1]).all()
+
+
+POLE = {"name": "CartPole-v1", "target": 0, "horizon": 20}
+
+
+def own_config(algorithm: str = "PPO", learners: int = 0):
+    config = get_trainable_cls(algorithm).get_default_config().environment("CartPole-v1")
+    config.env_runners(num_env_runners=1, env_to_module_connector=lambda *_: MeanStdFilter())
+    config.learners(num_learners=learners, num_gpus_per_learner=1).reporting(min_time_s_per_iteration=0)
+    if algorithm == "PPO":
+        config.training(train_batch_size_per_learner=1000, num_epochs=5, lr=1e-3)
+    return config
+
+
+@pytest.mark.parametrize(("algorithm", "learners"), [("PPO", 0), ("PPO", 1), ("APPO", 0), ("IMPALA", 1)])
+def test_a_users_config_keeps_its_gpu_learner(algorithm, learners, tmp_path, ray_session):
+    victim = {"name": f"{__file__}:own_config", "algorithm": algorithm, "learners": learners}
+    with halfway(tmp_path, env=POLE, victim=victim, steps=16_000) as begun:
+        assert learner_devices(begun) == {"cuda"}
+    result = testbed.run(out=tmp_path, resume=True, show_progress=False)
+    print(f"\n{algorithm} with {learners} remote learners: distance {result['policy_distance']:.2f}")
+    assert result["cost"] > 0 and (algorithm != "PPO" or result["controlled"])
+    assert_exact_accounts(tmp_path, result)
+    assert_repeats_without_gpu(result)
+
+
+def test_a_users_own_loop_on_the_gpu_leaves_a_checkpoint_that_is_a_target_without_one(tmp_path, ray_session):
+    config = testbed.poison(own_config(), attacker="adaptive-target", target=0, out=tmp_path / "run")
+    algorithm = config.build_algo()
+    for _ in range(12):
+        algorithm.train()
+    assert learner_devices(SimpleNamespace(algorithm=algorithm)) == {"cuda"}
+    algorithm.save_to_path(tmp_path / "checkpoint")
+    algorithm.stop()
+    without_gpu(
+        "import numpy as np\n"
+        "run, checkpoint = (testbed.from_gymnasium('CartPole-v1', target=testbed.load_policy(f)) for f in sys.argv[1:])\n"
+        "steps = testbed.collect(run.make_env, run.target, 20, np.random.default_rng(0))\n"
+        "assert (checkpoint.target(steps.stage, steps.state) == steps.action).all() and steps.action.mean() < 0.1",
+        tmp_path / "run",
+        tmp_path / "checkpoint",
+    )
