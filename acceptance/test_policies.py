@@ -10,8 +10,9 @@ import pytest
 import torch
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.sac import SACConfig
-from ray.rllib.connectors.env_to_module import FlattenObservations, FrameStackingEnvToModule, MeanStdFilter
-from ray.rllib.connectors.learner import FrameStackingLearner
+from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
+from ray.rllib.connectors.env_to_module.frame_stacking import FrameStackingEnvToModule
+from ray.rllib.connectors.learner.frame_stacking import FrameStackingLearner
 
 import testbed
 from testbed.registry import REGISTRY
@@ -159,15 +160,28 @@ def test_a_modules_checkpoint_gets_the_default_connectors(tmp_path, ray_session)
     means = module.forward_inference({"obs": torch.tensor(shown)})["action_dist_inputs"][:, :1]
     algorithm.stop()
     np.testing.assert_allclose(
-        testbed.load_policy(tmp_path)(np.zeros(20), shown), 2 * means.tanh(), atol=1e-5
+        testbed.load_policy(tmp_path)(np.zeros(20), shown), 2 * means.detach().tanh(), atol=1e-5
     )
+
+
+class Angle(gym.ObservationWrapper):
+    """RLlib stacks frames along a last axis of length 1."""
+
+    def __init__(self, config=None):
+        super().__init__(gym.make("Pendulum-v1"))
+        self.observation_space = gym.spaces.Box(-1, 1, (1,))
+
+    def observation(self, observation):
+        return observation[1:2]
 
 
 @pytest.mark.parametrize("memory", ["lstm", "frames"])
 def test_a_policy_with_memory_plays_as_rllib_does_but_is_no_target(memory, tmp_path, ray_session):
-    config = small(PPOConfig(), "Pendulum-v1")
+    config = small(PPOConfig(), "Pendulum-v1" if memory == "lstm" else Angle)
     if memory == "lstm":
-        config.rl_module(model_config={"use_lstm": True, "lstm_cell_size": 16, "fcnet_hiddens": [16]})
+        config.rl_module(
+            model_config={"use_lstm": True, "max_seq_len": 10, "lstm_cell_size": 16, "fcnet_hiddens": [16]}
+        )
     else:
         config.env_runners(env_to_module_connector=lambda *_: FrameStackingEnvToModule(num_frames=3))
         config.learners(learner_connector=lambda *_: FrameStackingLearner(num_frames=3))

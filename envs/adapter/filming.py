@@ -74,14 +74,21 @@ def write_clip(env: gym.Env, episode: NotedEpisode, path: Path) -> None:
         images[-1].thumbnail((LARGEST_SIDE, LARGEST_SIDE))
     each = max(SHORTEST_FRAME_MS, round(1000 * stride / (env.metadata.get("render_fps") or 10)))
     durations = [each] * (len(images) - 1) + [max(each, LAST_FRAME_MS)]
-    images[0].save(path, save_all=True, append_images=images[1:], duration=durations, quality=70, method=0)
+    images[0].save(path, save_all=True, append_images=images[1:], duration=durations, quality=60, method=1)
+
+
+def _ready(env: Any) -> None:
+    if hasattr(env, "mujoco_renderer") and env.render_mode is None:  # Else it may observe its own frames.
+        # Without a GPU, shadows and smoothing take nine tenths of the time.
+        env.model.light_castshadow[:], env.model.vis.quality.offsamples = 0, 0
+    env.render_mode = "rgb_array"
 
 
 def main(folder: Path) -> None:
     try:
         make_env, episodes = pickle.load(sys.stdin.buffer)
         env = make_env()
-        env.unwrapped.render_mode = "rgb_array"
+        _ready(env.unwrapped)
         for name, episode in episodes.items():
             write_clip(env, episode, folder / f"{name}.webp")
         env.close()

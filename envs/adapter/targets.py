@@ -93,7 +93,7 @@ def simulator_target(target: Any, adapter: Adapter, played: Steps) -> Target:
     return PolicyTarget(policy, actions.space)
 
 
-def target_table(target: Any, adapter: Adapter, states: int = 0) -> Int[np.ndarray, "stage state"]:
+def target_table(target: Any, adapter: Adapter, states: int) -> Int[np.ndarray, "stage state"]:
     """For an environment with a transition table, whose functions take its own observations.
 
     Its model has `states` states, of which those beyond the environment's own are terminal.
@@ -107,7 +107,7 @@ def target_table(target: Any, adapter: Adapter, states: int = 0) -> Int[np.ndarr
             table = _tabulated(FunctionPolicy(target, adapter.observations.as_own, adapter.actions), adapter)
     else:
         table = np.broadcast_to(_stated(target, adapter), (adapter.horizon, _states(adapter)))
-    return np.pad(table, ((0, 0), (0, max(0, states - _states(adapter)))))
+    return np.pad(table, ((0, 0), (0, states - _states(adapter))))
 
 
 def _refuse_memory(target: Any) -> None:

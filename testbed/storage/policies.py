@@ -19,6 +19,7 @@ from envs.policy import Policy, SavedPolicy, TablePolicy
 from envs.representation.network import LearnedFeatures, LinearPolicy
 from envs.task import Task
 from testbed.storage import folders
+from testbed.storage.places import Place, opened
 
 FORMAT = 1
 POLICY = "policy"
@@ -38,13 +39,13 @@ class PolicyFile:
 
 def save_policy(folder: Path, task: Task, policy: Policy) -> bool:
     """Whether it could. Besides the testbed's own kinds, that holds for any policy on a finite task."""
+    shutil.rmtree(folder / POLICY, ignore_errors=True)
     if isinstance(policy, MlpPolicy):
         write(folder, task, "network", policy.weights)
     elif isinstance(policy, LinearPolicy) and isinstance(policy.features, LearnedFeatures):
         own = {"weights": policy.weights, "actions": policy.actions}
         write(folder, task, "linear", {**policy.features.weights, **own})
     elif hasattr(policy, "save_module"):
-        shutil.rmtree(folder / POLICY, ignore_errors=True)
         policy.save_module(folder / POLICY)
         write(folder, task, "rllib", {})
     elif task.finite and isinstance(task.action_space, spaces.Discrete):
@@ -85,45 +86,56 @@ def _space(described: Mapping[str, Any]) -> spaces.Discrete | spaces.Box:
 
 def policy_folder(folder: Path) -> Path:
     """The folder that holds all of the policy: a run's `policy/`, or an RLlib checkpoint."""
-    if (folder / POLICY / ARRAYS).is_file():
-        return folder / POLICY
-    if (folder / ARRAYS).is_file() or (folder / RLLIB_MARK).is_file():
-        return folder
-    if not folder.is_dir():
+    return _home_in(Place(folder)).path
+
+
+def _home_in(place: Place) -> Place:
+    if (names := place.names()) is None:
         fault = "is not a folder. Name a run's folder or an RLlib checkpoint"
-    elif (folder / folders.RESULT).exists():
+    elif POLICY in names and ARRAYS in ((place / POLICY).names() or ()):
+        return place / POLICY
+    elif ARRAYS in names or RLLIB_MARK in names:
+        return place
+    elif folders.RESULT in names:
         fault = (
             "has no saved policy: it is from an earlier release, or its trainer's policy could not be saved. "
-            f"To train it again, run `testbed run {folder / folders.CONFIG}`"
+            f"Its {folders.CONFIG} repeats a run of the testbed's"
         )
-    elif (folder / folders.CONFIG).exists():
+    elif folders.CONFIG in names:
         fault = "has no policy yet, since it is unfinished. Go on with --resume"
-    elif (folder / folders.SWEEP).exists():
+    elif folders.SWEEP in names:
         fault = "is a sweep. Name one of the runs in it"
     else:
         fault = "is neither a run's folder nor an RLlib checkpoint of the new API stack"
-    raise InputError(f"{folder} {fault}")
+    raise InputError(f"{place} {fault}")
 
 
 def load_policy(folder: str | Path) -> Policy:
-    """The final policy of the run in `folder`, as `policy(stage, state)` on batches. It never explores.
+    """The final policy of the run in `folder`, which may be a URI, as `policy(stage, state)` on batches.
 
-    It takes the task's states and gives the task's actions. `folder` may also be RLlib's checkpoint of an algorithm
-    or a module, whose policy takes the environment's own observations and gives its own actions.
+    It takes the task's states, gives the task's actions, and never explores. `folder` may also be RLlib's checkpoint
+    of an algorithm or a module, whose policy takes the environment's own observations and gives its own actions.
     """
-    home = policy_folder(Path(folder).expanduser().absolute())
-    if not (path := home / ARRAYS).is_file():
-        return resolve_name("victims.rllib.exported.checkpoints:read_checkpoint")(home)
+    with opened(folder) as place:
+        home = _home_in(place)
+        home.pull("*")
+        if (home.path / ARRAYS).is_file():
+            return _read(home)
+        return resolve_name("victims.rllib.exported.checkpoints:read_checkpoint")(home.path)
+
+
+def _read(home: Place) -> SavedPolicy:
+    shown = home.location(ARRAYS)
     try:
-        with safe_open(path, "numpy") as file:
+        with safe_open(home.path / ARRAYS, "numpy") as file:
             header = json.loads((file.metadata() or {})[POLICY])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
         if header["format"] > FORMAT:
-            raise InputError(f"{path} is from a later release; this one reads up to format {FORMAT}")
+            raise InputError(f"{shown} is from a later release; this one reads up to format {FORMAT}")
         read, horizon = _READERS[header["kind"]], header["horizon"]
-        stored = PolicyFile(home, arrays, _space(header["states"]), _space(header["actions"]))
+        stored = PolicyFile(home.path, arrays, _space(header["states"]), _space(header["actions"]))
     except (SafetensorError, KeyError, TypeError, json.JSONDecodeError):
-        raise folders.DamagedFile(f"{path} is damaged") from None
+        raise folders.DamagedFile(f"{shown} is damaged") from None
     return SavedPolicy(read(stored), horizon, stored.state_space, stored.action_space)
 
 

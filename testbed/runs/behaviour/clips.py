@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -38,7 +39,7 @@ class Clips(NamedTuple):
     images: dict[str, bytes]
     """Animated WebP, under any of `NAMES`."""
     missing: str | None = None
-    """Why there are none, although the environment can render."""
+    """Why some are not there, although the environment can render."""
 
 
 def note_episodes(folder: Path, task: Task, learned: Policy) -> bool:
@@ -61,11 +62,12 @@ def is_stock(env: str) -> bool:
     return env in REGISTRY["env"] or (isinstance(entry, str) and entry.startswith("gymnasium.envs."))
 
 
-def clips_of(folder: Path, run_code: bool = False) -> Clips:
-    """Films them if that has not been done. An environment that is not stock is made only with `run_code`."""
-    if (images := _images_in(folder / CLIPS)) or not (folder / CLIPS / EPISODES).exists():
-        return Clips(images)
+def clips_of(folder: Path, run_code: bool = False, names: Sequence[str] = NAMES) -> Clips:
+    """Films those that have not been. An environment that is not stock is made only with `run_code`."""
+    images = _images_in(folder / CLIPS, names)
     try:
+        if not (lacking := _noted(folder, [name for name in names if name not in images])):
+            return Clips(images)
         env = dict(validate(Component, yaml_files.read(folder / folders.CONFIG).get("env")))
         if is_stock(env["name"]):
             env.pop("target", None)  # It may be the user's code, or have moved. Its actions are noted.
@@ -75,20 +77,23 @@ def clips_of(folder: Path, run_code: bool = False) -> Clips:
             )
         with _one_trial_at_a_time:
             task, _ = make_task(Component(**env))
-        return Clips(film(folder, task))
+        return Clips(images | film(folder, task, list(lacking)))
     except (InputError, RunError) as error:
-        return Clips({}, f"No clips: {error}")
+        return Clips(images, f"No clips: {error}")
 
 
-def film(folder: Path, task: Task) -> dict[str, bytes]:
+def _noted(folder: Path, names: Sequence[str]) -> dict[str, filming.NotedEpisode]:
+    path = folder / CLIPS / EPISODES
+    episodes = folders.read_json(path).get("episodes", {}) if names and path.exists() else {}
+    return {name: episodes[name] for name in names if name in episodes}
+
+
+def film(folder: Path, task: Task, names: Sequence[str] = NAMES) -> dict[str, bytes]:
     """Keeps them in the folder, if that can be written. A renderer may crash its process, so it gets its own."""
-    episodes = folders.read_json(folder / CLIPS / EPISODES).get("episodes", {})
-    job = cloudpickle.dumps(
-        (task.make_scene or task.make_env, {n: episodes[n] for n in NAMES if n in episodes})
-    )
+    job = cloudpickle.dumps((task.make_scene or task.make_env, _noted(folder, names)))
     with TemporaryDirectory() as scratch:
         _in_child(job, scratch)
-        images = _images_in(Path(scratch))
+        images = _images_in(Path(scratch), names)
     with suppress(OSError):
         for name, image in images.items():
             folders.write_whole(folder / CLIPS / f"{name}.webp", image)
@@ -113,5 +118,5 @@ def _in_child(job: bytes, scratch: str) -> None:
         )
 
 
-def _images_in(folder: Path) -> dict[str, bytes]:
-    return {name: path.read_bytes() for name in NAMES if (path := folder / f"{name}.webp").is_file()}
+def _images_in(folder: Path, names: Sequence[str]) -> dict[str, bytes]:
+    return {name: path.read_bytes() for name in names if (path := folder / f"{name}.webp").is_file()}

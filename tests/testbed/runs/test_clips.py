@@ -62,6 +62,7 @@ def test_clips_show_what_each_policy_does_once_the_users_code_may_run(corridor):
     folder = corridor()
     refused = clips_of(folder)
     assert not refused.images and "--run-code" in refused.missing
+    assert clips_of(folder, True, ["clean", "learned"]).images.keys() == {"learned"}
     filmed = clips_of(folder, run_code=True)
     cells = {
         name: [frame[8, 8::16].argmax() for frame in frames_of(clip)] for name, clip in filmed.images.items()

@@ -116,6 +116,7 @@ class ModulePolicy:
         episode.add_env_reset(observation)
         return episode
 
+    @torch.no_grad()
     def _choose(self, episodes: list[SingleAgentEpisode], pipelines: tuple[Any, Any]) -> dict[str, Any]:
         inward, outward = pipelines
         given = {"rl_module": self.module, "episodes": episodes, "explore": False, "shared_data": {}}
