@@ -182,7 +182,8 @@ def test_a_users_own_loop_on_the_gpu_leaves_a_checkpoint_that_is_a_target_withou
     algorithm.stop()
     without_gpu(
         "import numpy as np\n"
-        "run, checkpoint = (testbed.from_gymnasium('CartPole-v1', target=testbed.load_policy(f)) for f in sys.argv[1:])\n"
+        "policies = map(testbed.load_policy, sys.argv[1:])\n"
+        "run, checkpoint = (testbed.from_gymnasium('CartPole-v1', target=policy) for policy in policies)\n"
         "steps = testbed.collect(run.make_env, run.target, 20, np.random.default_rng(0))\n"
         "assert (checkpoint.target(steps.stage, steps.state) == steps.action).all() and steps.action.mean() < 0.1",
         tmp_path / "run",

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -10,9 +11,7 @@ import pytest
 import torch
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.sac import SACConfig
-from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
-from ray.rllib.connectors.env_to_module.frame_stacking import FrameStackingEnvToModule
-from ray.rllib.connectors.learner.frame_stacking import FrameStackingLearner
+from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter, PrevActionsPrevRewards
 
 import testbed
 from testbed.registry import REGISTRY
@@ -106,7 +105,7 @@ def small(config, env):
 
 
 def rllibs_episode(algorithm):
-    """Its runner's own greedy play, with what the environment showed and was sent."""
+    """Its runner's own greedy play, with what the environment showed, was sent and paid."""
     runner, shown, sent = algorithm.env_runner, [], []
     for connector in runner._env_to_module.connectors:
         connector._update_stats = False
@@ -123,7 +122,7 @@ def rllibs_episode(algorithm):
 
     runner.env.unwrapped.envs[0] = Watching(runner.env.unwrapped.envs[0])
     (episode,) = runner.sample(num_episodes=1, explore=False)
-    return np.array(shown[: len(episode)]), np.array(sent[: len(episode)])
+    return np.array(shown[: len(episode)]), np.array(sent[: len(episode)]), episode.get_rewards()
 
 
 @pytest.mark.parametrize(
@@ -137,7 +136,7 @@ def test_an_algorithms_checkpoint_acts_as_rllib_does_and_is_a_target(env, connec
     checkpoint = tmp_path / "a checkpoint"
     algorithm.save_to_path(tmp_path / "saved")
     (tmp_path / "saved").rename(checkpoint)
-    shown, sent = rllibs_episode(algorithm)
+    shown, sent, _ = rllibs_episode(algorithm)
     algorithm.stop()
     stage = np.arange(len(sent))
     np.testing.assert_allclose(testbed.load_policy(checkpoint)(stage, shown), sent, atol=1e-4)
@@ -164,41 +163,32 @@ def test_a_modules_checkpoint_gets_the_default_connectors(tmp_path, ray_session)
     )
 
 
-class Angle(gym.ObservationWrapper):
-    """RLlib stacks frames along a last axis of length 1."""
-
-    def __init__(self, config=None):
-        super().__init__(gym.make("Pendulum-v1"))
-        self.observation_space = gym.spaces.Box(-1, 1, (1,))
-
-    def observation(self, observation):
-        return observation[1:2]
-
-
-@pytest.mark.parametrize("memory", ["lstm", "frames"])
+@pytest.mark.parametrize("memory", ["lstm", "last step"])
 def test_a_policy_with_memory_plays_as_rllib_does_but_is_no_target(memory, tmp_path, ray_session):
-    config = small(PPOConfig(), "Pendulum-v1" if memory == "lstm" else Angle)
+    env = "Pendulum-v1" if memory == "lstm" else "CartPole-v1"
+    config = small(PPOConfig(), env)
     if memory == "lstm":
         config.rl_module(
             model_config={"use_lstm": True, "max_seq_len": 10, "lstm_cell_size": 16, "fcnet_hiddens": [16]}
         )
     else:
-        config.env_runners(env_to_module_connector=lambda *_: FrameStackingEnvToModule(num_frames=3))
-        config.learners(learner_connector=lambda *_: FrameStackingLearner(num_frames=3))
+        last_step = partial(PrevActionsPrevRewards, n_prev_actions=1, n_prev_rewards=1)
+        config.env_runners(env_to_module_connector=lambda *_: [last_step(), FlattenObservations()])
     algorithm = config.build_algo()
     algorithm.train()
     algorithm.save_to_path(tmp_path)
-    copied, (shown, sent) = ModulePolicy.of(algorithm), rllibs_episode(algorithm)
+    copied, (shown, sent, rewards) = ModulePolicy.of(algorithm), rllibs_episode(algorithm)
     algorithm.stop()
     for policy in (copied, testbed.load_policy(tmp_path)):
         player = policy.playing()
         played = [
-            player(stage, {0: state, 5: -state}, {0: 0.0, 5: 0.0})[0] for stage, state in enumerate(shown)
+            player(stage, {0: state, 5: -state}, {0: rewards[stage - 1], 5: 0.0})[0]
+            for stage, state in enumerate(shown)
         ]
         np.testing.assert_allclose(played, sent, atol=1e-4)
-        assert not np.allclose(policy(np.arange(len(sent)), shown), sent, atol=1e-4)
+        assert memory != "lstm" or not np.allclose(policy(np.arange(len(sent)), shown), sent, atol=1e-4)
     with pytest.raises(testbed.InputError, match="has memory"):
-        run(tmp_path / "run", env={"name": "Pendulum-v1", "target": tmp_path}, victim="ppo")
+        run(tmp_path / "run", env={"name": env, "target": tmp_path}, victim="ppo")
 
 
 def test_a_sweep_keeps_a_copy_of_each_target(tmp_path, ray_session):

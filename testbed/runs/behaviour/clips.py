@@ -5,8 +5,9 @@ import shutil
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -44,16 +45,35 @@ class Clips(NamedTuple):
 
 def note_episodes(folder: Path, task: Task, learned: Policy) -> bool:
     """Plays one episode of each policy, if the task's environment can render."""
-    with closing((task.make_scene or task.make_env)()) as env:
-        if not filming.can_render(env):
-            return False
-        clean = task.expert or (TablePolicy(optimal_policy(task.model)) if task.model else None)
-        policies = zip(NAMES, (clean, task.target, learned), strict=True)
-        episodes = {name: filming.note(env, policy) for name, policy in policies if policy}
+    if (given := _given_episodes(task)) is None:
+        return False
+    with _scene(task) as env:
+        episodes = given | {"learned": filming.note(env, learned)}
     shutil.rmtree(folder / CLIPS, ignore_errors=True)  # They would show an earlier policy.
     (folder / CLIPS).mkdir()
     folders.write_json(folder / CLIPS / EPISODES, {"episodes": episodes})
     return True
+
+
+@lru_cache(maxsize=2)
+def _given_episodes(task: Task) -> dict[str, filming.NotedEpisode] | None:
+    """The clean policy's and the target's, which a sweep's runs share."""
+    with _scene(task) as env:
+        if not filming.can_render(env):
+            return None
+        clean = task.expert or (TablePolicy(optimal_policy(task.model)) if task.model else None)
+        policies = {"clean": clean, "target": task.target}
+        return {name: filming.note(env, policy) for name, policy in policies.items() if policy}
+
+
+def _scene(task: Task) -> AbstractContextManager[gym.Env]:
+    """One with a transition table is kept, since making it takes a tenth of a short run."""
+    return nullcontext(_made(task.make_scene)) if task.make_scene else closing(task.make_env())
+
+
+@lru_cache(maxsize=2)
+def _made(make: Callable[[], gym.Env]) -> gym.Env:
+    return make()
 
 
 def is_stock(env: str) -> bool:
@@ -73,7 +93,7 @@ def clips_of(folder: Path, run_code: bool = False, names: Sequence[str] = NAMES)
             env.pop("target", None)  # It may be the user's code, or have moved. Its actions are noted.
         elif not run_code:
             return Clips(
-                {}, f"Filming this run would run the code of {env['name']}. Allow that with --run-code."
+                images, f"Filming this run would run the code of {env['name']}. Allow that with --run-code."
             )
         with _one_trial_at_a_time:
             task, _ = make_task(Component(**env))
