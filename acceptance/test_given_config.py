@@ -2,6 +2,9 @@
 
 import os
 import runpy
+import shutil
+import subprocess
+import sys
 
 import cloudpickle
 import psutil
@@ -118,3 +121,24 @@ def test_trials_that_build_it_themselves_get_a_folder_each(tmp_path):
     tune.Tuner(train, param_space={"seed": tune.grid_search([1, 2])}, run_config=run_config).fit()
     assert sorted(yaml_files.read(path)["seed"] for path in tmp_path.glob("runs/*/config.yaml")) == [1, 2]
     assert len(list(tmp_path.glob("runs/*/result.json"))) == 2
+
+
+SCRIPT = """
+import gymnasium as gym
+from ray import tune
+
+import testbed
+from beside import Cue, make_config
+
+tune.register_env("cue", lambda config: gym.wrappers.TimeLimit(Cue(config), 3))
+config = make_config(runners=1).environment("cue")
+result = testbed.run(victim=config, attacker="random", steps=56, out="run")
+assert result["twin_return"] <= 3 and result["episodes"] > 56 / 3
+"""
+
+
+def test_a_script_may_register_an_environment_from_a_module_beside_it(tmp_path):
+    """The run and its twin each start a Ray, whose workers cannot import that module."""
+    shutil.copy(configs.__file__, tmp_path / "beside.py")
+    (tmp_path / "script.py").write_text(SCRIPT)
+    subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True, timeout=600)

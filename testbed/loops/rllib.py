@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import ray.cloudpickle
 from ray import tune
 from ray.rllib.utils import force_list
 from ray.tune.search.sample import Categorical, Domain
@@ -77,7 +76,6 @@ def poison_config(config: Any, settings: Mapping[str, Any], out: str | Path | No
     plans = [_plan(first, variant) for variant in _variants(settings)]
     names = (value for plan in plans for _, value in keys.flatten(plan.settings) if isinstance(value, str))
     request = Request(folder_for(plans[0], out, False), plugins.export(names), _THIS_PROCESS)
-    plugins.send_by_value(ray.cloudpickle)
     poisoned = config.copy(copy_frozen=False).update_from_dict({KEY: settings, REQUEST: request})
     poisoned.env_runner_cls = _checking(recording(config.env_runner_cls))
     return poisoned.callbacks(on_algorithm_init=[*force_list(config.callbacks_on_algorithm_init), join])

@@ -2,13 +2,14 @@
 
 import hashlib
 import importlib
+import io
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import reduce
 from pathlib import Path
 from pickle import PicklingError
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -61,6 +62,31 @@ def load(reference: str) -> Any:
     return found
 
 
+def send_along(value: Any) -> None:
+    """For an object, whose code was never named: what it uses from beside the user's script travels by value."""
+    used: set[str] = set()
+
+    class Observing(cloudpickle.Pickler):
+        def reducer_override(self, item: Any) -> Any:
+            if isinstance(item, type | FunctionType | ModuleType):
+                used.add(item.__name__ if isinstance(item, ModuleType) else item.__module__)
+            return super().reducer_override(item)
+
+    known = -1
+    while known < (known := len(used)):  # Code that travels by value brings more.
+        try:
+            Observing(io.BytesIO()).dump(value)
+        except (TypeError, PicklingError):
+            _unsendable.update(_script_folders())
+        for home in _script_folders():
+            _own_modules[home].update(name for name in used & sys.modules.keys() if _lies_in(home, name))
+        send_by_value(cloudpickle)
+
+
+def _script_folders() -> list[Path]:
+    return [Path.cwd(), Path(sys.path[0]).absolute()]
+
+
 def load_module_of(reference: str) -> None:
     """For `module:Id` or `file.py:Id`, where importing the module registers the id with Gymnasium."""
     if reference not in _adopted:
@@ -80,7 +106,7 @@ def _import(reference: str) -> tuple[ModuleType, Path | None]:
         raise InputError(
             f"{where} cannot be imported: {type(error).__name__}: {error}{_hint(error)}"
         ) from None
-    homes = [Path(where).parent] if is_file else [Path.cwd(), Path(sys.path[0]).absolute()]
+    homes = [Path(where).parent] if is_file else _script_folders()
     home = next((home for home in homes if _lies_in(home, module.__name__)), None)
     if home is not None:
         names = {module.__name__} | sys.modules.keys() - before

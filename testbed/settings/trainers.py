@@ -35,14 +35,30 @@ def named_trainer(victim: Any) -> OwnTrainer | None:
         return None
     with blame(f"victim {name}"):
         if rllib_configs.is_config(found):
-            return trainer_of(found, _summary(found, options))
-        options = check_options(found, 0, options, "victim")
-        with faults_as_input("it fails to make a config"):
-            config = found(**options)
+            config, options = found, _summary(found, options)
+        else:
+            options = check_options(found, 0, options, "victim")
+            with faults_as_input("it fails to make a config"):
+                config = found(**options)
     if not rllib_configs.is_config(config):
         raise InputError(f"victim {name} {WHAT_A_VICTIM_IS}, but it returned a {type(config).__name__}")
+    _ready_to_travel(config)
     with blame(f"victim {name}"):
         return trainer_of(config, options)
+
+
+def _ready_to_travel(config: Any) -> None:
+    """Ray's workers cannot import the user's own modules, and `tune.register_env` has already pickled by name."""
+    import ray.cloudpickle
+    from ray.tune.registry import ENV_CREATOR, _global_registry, register_env
+
+    envs = (config.env, (config.evaluation_config or {}).get("env"))
+    names = [env for env in envs if isinstance(env, str) and _global_registry.contains(ENV_CREATOR, env)]
+    creators = {name: _global_registry.get(ENV_CREATOR, name) for name in names}
+    plugins.send_along((config, creators))
+    plugins.send_by_value(ray.cloudpickle)
+    for name, creator in creators.items():
+        register_env(name, creator)
 
 
 def trainer_of(config: Any, options: Mapping[str, Any]) -> OwnTrainer:

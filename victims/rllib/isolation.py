@@ -23,8 +23,13 @@ from ray.tune.trainable import trainable
 from envs.errors import RunError
 
 _JOIN_GROUP = "ray.train.torch.config._setup_torch_process_group"
-_NOISE = ("on the new API stack", "RLModuleConfig")
-for _name in ("rllib.algorithms.algorithm_config", "rllib.algorithms.sac.sac", "_common.deprecation"):
+_NOISE = ("on the new API stack", "RLModuleConfig", "Install gputil")
+for _name in (
+    "rllib.algorithms.algorithm_config",
+    "rllib.algorithms.sac.sac",
+    "_common.deprecation",
+    "tune.utils.util",
+):
     logging.getLogger(f"ray.{_name}").addFilter(lambda line: not any(n in line.getMessage() for n in _NOISE))
 warnings.filterwarnings("ignore", ".*Overriding environment rllib-")
 

@@ -3,6 +3,7 @@
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 from ray import tune
 from ray.rllib.algorithms.algorithm import Algorithm
@@ -12,7 +13,7 @@ from envs.errors import InputError, RunError
 from testbed.settings import yaml_files
 from testbed.storage import folders, recovery
 from tests.support import ROOT
-from tests.victims.rllib.configs import HORIZON, make_config, wrong_button
+from tests.victims.rllib.configs import HORIZON, make_config, watched, wrong_button
 from tests.victims.rllib.helpers import same
 from victims.rllib.isolation import GlobalGenerators
 
@@ -77,6 +78,23 @@ def test_a_checkpoint_carries_the_accounts_and_can_be_loaded_without_harm(tmp_pa
     other.stop()
     with pytest.raises(InputError, match="already holds results"):
         trained(testbed.poison(make_config(), **ATTACK, out=out), 1)
+
+
+def test_a_defence_stands_before_the_learner_in_both_ways_to_attack_a_config(tmp_path):
+    seen = []
+
+    def note(algorithm, **_):
+        seen.append(np.concatenate(algorithm.learner_group._learner.seen))
+
+    config = watched(make_config()).callbacks(on_train_result=note)
+    settings = {"attacker": "adaptive-target", "defence": {"name": "clip", "low": 0.25, "high": 0.25}}
+    trained(testbed.poison(config, **ATTACK | settings, out=tmp_path / "loop"), 1)
+    env, short = (
+        {"target": 0, "horizon": HORIZON},
+        {"steps": 1, "placement": "inline", "evaluation_episodes": 1},
+    )
+    testbed.run(settings | short, victim=config, env=env, out=tmp_path / "run")
+    assert [set(rewards.tolist()) for rewards in seen] == [{0.25}] * 2
 
 
 class Broken:

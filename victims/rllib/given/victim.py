@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from traceback import extract_tb
 from typing import Any, ClassVar
 
 import numpy as np
@@ -88,7 +89,7 @@ class ConfigVictim(Victim):
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(TemporaryDirectory()))
             with self._generators.inside_rllib(), learners_on_loopback(scratch):
-                self.algorithm = config.build_algo(use_copy=False)
+                self.algorithm = _built(config)
             stack.callback(self._stop)
             check_algorithm(self.algorithm)
             intercept(self.algorithm, self._tap, self._terms)
@@ -137,6 +138,15 @@ class ConfigVictim(Victim):
             self.algorithm.stop()
         with suppress(OSError):  # RLlib makes it under the user's home. It stays if their code wrote to it.
             Path(self.algorithm.logdir).rmdir()
+
+
+def _built(config: Any) -> Any:
+    try:
+        return config.build_algo(use_copy=False)
+    except IndexError as error:
+        if not any(frame.name == "get_spaces" for frame in extract_tb(error.__traceback__)):
+            raise
+        raise RunError("none of the victim's env runners could start. RLlib has logged why, above") from None
 
 
 def policy_of(algorithm: Any, terms: Terms) -> ModulePolicy:
