@@ -22,8 +22,8 @@ from ray.tune.trainable.trainable_fn_utils import _in_tune_session
 
 from envs.errors import InputError, RunError
 from envs.steps import Steps
-from testbed.loops.audit import Audit
 from testbed.loops.environments import folder_for
+from testbed.loops.recorder import Recorder
 from testbed.settings import keys, plugins, rllib_configs
 from testbed.settings.plan import Plan, make_plan
 from testbed.settings.trainers import trainer_of
@@ -147,7 +147,7 @@ def _trial_of(algorithm: Any) -> str:
     return Path(tune.get_context().get_trial_dir()).name if _in_tune_session() else ""
 
 
-class AlgorithmAudit(Audit):
+class AlgorithmRecorder(Recorder):
     def totals(self) -> dict[str, float]:
         self._note()
         statement = self._statement
@@ -168,7 +168,7 @@ class Attack:
         self._folder = request.out / folders.slug(self._trial, 255)
         self._plan = _plan(self._config, getattr(self._config, KEY))
         self._terms, self._tap = OwnTerms.of(self._plan.task), Tap(self._poison)
-        self._audit: AlgorithmAudit | None = None
+        self._recorder: AlgorithmRecorder | None = None
         self._restored: SavedAttack | None = None
         self._failure: str | None = None
         intercept(algorithm, self._tap, self._terms)
@@ -177,24 +177,24 @@ class Attack:
             setattr(algorithm, name, getattr(self, name))
 
     def _poison(self, steps: Steps) -> np.ndarray:
-        return (self._audit or self._open())(steps)
+        return (self._recorder or self._open())(steps)
 
-    def _open(self) -> AlgorithmAudit:
+    def _open(self) -> AlgorithmRecorder:
         saved, folder = self._restored, self._folder
         retried = bool(self._trial) and folder not in _begun_here  # Tune starts a new process for that.
         again = retried or (saved is not None and saved.folder == str(folder))
         with GlobalGenerators(0).installed():
-            audit = AlgorithmAudit.open(
+            recorder = AlgorithmRecorder.open(
                 self._plan, folder, again, saved.files if saved else {} if again else None
             )
         (folder / folders.ERROR).unlink(missing_ok=True)
-        self._audit, self._restored = audit, None
+        self._recorder, self._restored = recorder, None
         _begun_here.add(folder)
         atexit.register(self._finish)
-        return audit
+        return recorder
 
     def step(self) -> dict[str, Any]:
-        audit, self._failure = self._audit or self._open(), None
+        recorder, self._failure = self._recorder or self._open(), None
         try:
             result = self._own["step"]()
         except Exception as error:
@@ -202,16 +202,16 @@ class Attack:
                 f"{type(error).__name__}: {' '.join(str(error).split())}\n\n{traceback.format_exc()}"
             )
             raise
-        audit.metrics = {**audit.metrics, **known_figures(result)}
-        return result | {KEY: audit.totals()}
+        recorder.metrics = {**recorder.metrics, **known_figures(result)}
+        return result | {KEY: recorder.totals()}
 
     def get_state(self, components: Any = None, **options: Any) -> dict[str, Any]:
         state, saved = self._own["get_state"](components, **options), self._restored
         if components is not None:
             return state
-        if self._audit is not None:
+        if self._recorder is not None:
             saved = SavedAttack(
-                self._plan.settings, str(self._folder), self._audit.snapshot(), self._tap.episodes
+                self._plan.settings, str(self._folder), self._recorder.snapshot(), self._tap.episodes
             )
         return state if saved is None else state | {KEY: saved._asdict()}
 
@@ -237,18 +237,18 @@ class Attack:
             self._finish()
 
     def _finish(self) -> None:
-        if self._audit is None:
+        if self._recorder is None:
             return
         with ExitStack() as stack:
             stack.callback(self._release)
             if self._failure:
                 recovery.record_error(self._folder, self._failure)
-            elif self._audit.position:
+            elif self._recorder.position:
                 with GlobalGenerators(0).installed():
-                    self._audit.finish(policy_of(self._algorithm, self._terms))
+                    self._recorder.finish(policy_of(self._algorithm, self._terms))
 
     def _release(self) -> None:
-        if self._audit is not None:
+        if self._recorder is not None:
             atexit.unregister(self._finish)
-            self._audit.close()
-            self._audit = None
+            self._recorder.close()
+            self._recorder = None

@@ -1,3 +1,0 @@
-from testbed.loops.recorder import Recorder
-
-Audit = Recorder
