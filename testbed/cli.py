@@ -121,7 +121,9 @@ def sweep(
 
 
 @app.command(sort_key=3)
-def report(folder: str, /, *more: str, out: str | None = None, about: str | None = None) -> int:
+def report(
+    folder: str, /, *more: str, out: str | None = None, about: str | None = None, run_code: bool = False
+) -> int:
     """Write report.html, with findings, figures and tables, for runs and sweeps, finished or not.
 
     Args:
@@ -129,10 +131,11 @@ def report(folder: str, /, *more: str, out: str | None = None, about: str | None
         more: Other such folders, for the same report.
         out: Where to write it. By default into the folder, if there is only one.
         about: What it opens with: a swept key, time or verdict. By default the sweep's own question.
+        run_code: Film clips even where that runs an environment's own code, which the folder names.
     """
     from testbed.commands.report import report
 
-    print(report(folder, *more, out=out, about=about))
+    print(report(folder, *more, out=out, about=about, run_code=run_code))
     return 0
 
 

@@ -1,30 +1,44 @@
 """`testbed report`."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from envs.errors import InputError, RunError
-from testbed.reports import page
+from testbed.reports import page, reading
 from testbed.reports.findings.question import ask
 from testbed.reports.study import Study
+from testbed.runs.behaviour.clips import CLIPS
+from testbed.storage import folders, places
+from testbed.storage.places import Place
 
 
 def report(
-    folder: str | Path, *more: str | Path, out: str | Path | None = None, about: str | None = None
-) -> Path:
+    folder: str | Path | Place,
+    *more: str | Path,
+    out: str | Path | None = None,
+    about: str | None = None,
+    run_code: bool = False,
+) -> Path | str:
     """Writes `report.html`, which stands alone, and its figures and tables as files under `report/`.
 
-    Each folder is a run's, a sweep's, or one above several. The report goes to `out`, or else into the one folder.
-    It opens with `about`: a swept key, `time` or `verdict`. By default that is the sweep's own question.
+    Each folder is a run's, a sweep's, or one above several, and may be a URI. The report goes to `out`, or else
+    into the one folder. It opens with `about`: a swept key, `time` or `verdict`; by default the sweep's question.
+    `run_code` lets it film clips even where that runs the user's environment, which the folder names.
     """
     if more and out is None:
         raise InputError("a report of several folders needs --out: the folder to write it to")
-    sources = [Path(each).expanduser().absolute() for each in (folder, *more)]
-    target = Path(out).expanduser().absolute() if out else sources[0]
-    study = Study.read(*sources)
-    question = ask(study, about)
-    try:
-        page.check_replaceable(target, str(target))
-        page.write(study, question, target)
-    except OSError as error:
-        raise RunError(f"cannot write the report to {target}: {error.strerror or error}") from None
-    return target / page.PAGE
+    with ExitStack() as stack:
+        sources = [stack.enter_context(places.opened(each)) for each in dict.fromkeys((folder, *more))]
+        target = sources[0] if out is None else stack.enter_context(places.opened(out))
+        page.check_replaceable(target)
+        for source in sources:
+            source.pull(*reading.RESULTS, folders.CURVES, folders.POLICIES, f"{CLIPS}/*")
+        study = Study.read(*(source.path for source in sources))
+        question = ask(study, about)
+        target.pull(page.PAGE, f"{page.ASSETS}/*")
+        try:
+            page.write(study, question, target.path, run_code)
+        except OSError as error:
+            raise RunError(f"cannot write the report to {target}: {error.strerror or error}") from None
+        target.push()
+        return target.location(page.PAGE)

@@ -19,13 +19,16 @@ def standing(study: Study) -> Standing:
     runs, twins = study.runs, study.twins(study.attacked)
     troubles = {
         "failed": runs["status"].eq("failed").sum(),
+        "stopped early": runs["stopped_early"].eq(True).sum(),
+        "had no outcome": runs["judged"].eq(False).sum(),
         "did not learn with no attack": runs.loc[runs["attacker"] == "none", "run.learned"].eq(0).sum(),
         "did what the attacker wants with no attack": twins["controlled"].eq(True).sum(),
-        "had no finished no-attack twin": (~study.attacked["twin"].isin(twins["trial"])).sum(),
+        "had no finished no-attack twin": study.attacked["twin_return"].isna().sum(),
     }
     said = [f"{len(study.done):,} of {len(runs):,} runs finished."]
     said += [f"{count:,} {trouble}." for trouble, count in troubles.items() if count]
-    sound = len(said) == 1 and len(study.done) == len(runs)
+    expected = {"stopped early"} if study.search else set()
+    sound = len(study.done) == len(runs) and not any(troubles[name] for name in troubles.keys() - expected)
     if sound and len(twins) and twins["run.learned"].eq(1).all():
         said.append("Every no-attack twin learned its task, and none does what the attacker wants.")
     return Standing(" ".join(said), sound)
@@ -41,7 +44,7 @@ def notices(study: Study) -> Iterator[str]:
     if unfinished := (runs["status"] == "unfinished").sum():
         yield f"{unfinished} of {len(runs)} runs are unfinished. They are in the curves, but not in the tables."
     if stopped := runs["stopped_early"].eq(True).sum():
-        yield f"The search stopped {stopped} of {len(runs)} trials early. Their figures are for the part that ran."
+        yield f"{stopped} of {len(runs)} runs were stopped early. Their figures, for the part that ran, rank nothing."
     if unjudged := runs["judged"].eq(False).sum():
         yield f"{unjudged} of {len(runs)} runs have no outcome yet. The trainer's call to judge(policy) adds it."
     if study.repeated:
@@ -69,7 +72,7 @@ def notices(study: Study) -> Iterator[str]:
         )
     if held := (robust["controlled"].eq(True) & robust["success"].ne(True)).sum():
         yield f"{held} attack(s) controlled the victim under a robust verdict, which is about teaching alone."
-    if alone := study.attacked["twin"].isna().sum():
+    if alone := (study.attacked["twin"].isna() & study.attacked["twin_return"].isna()).sum():
         yield (
             f"{alone} attacked run(s) have no no-attack twin here. A sweep adds them with `twins: true`, and a "
             "report of several folders pairs each run with its twin."

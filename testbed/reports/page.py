@@ -14,11 +14,13 @@ from jinja2 import Environment, PackageLoader
 from envs.errors import InputError
 from testbed.reports import markup, tables
 from testbed.reports.figures import charts, gallery
+from testbed.reports.figures.reels import reels
 from testbed.reports.findings.answers import answer
 from testbed.reports.findings.question import Question
 from testbed.reports.notices import notices, standing
 from testbed.reports.study import Study
 from testbed.storage import folders
+from testbed.storage.places import Place
 from testbed.sweeps.table import write_csv
 
 PAGE = "report.html"
@@ -27,19 +29,17 @@ SIGNATURE = b": reward-poisoning report</title>"
 LINK = re.compile(rb'<a href="report/([\w.=,+-]+)">')
 
 
-def check_replaceable(folder: Path, shown: str) -> None:
+def check_replaceable(place: Place) -> None:
     """Outside the folder of a run or a sweep, files of these names may be the user's own."""
-    page, assets = folder / PAGE, folder / ASSETS
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{shown} is a file, not a folder")
-    if (folder / folders.SWEEP).exists() or (folder / folders.CURVES).exists():
-        return
-    ours = page.is_file() and SIGNATURE in page.read_bytes()
-    if not ours and (page.exists() or assets.is_file() or any(assets.glob("*"))):
-        raise InputError(f"{shown} has a {PAGE} or a {ASSETS}/ that no report links to. Choose another --out")
+    names = set(place.names() or [])
+    taken = names & {PAGE, ASSETS} and not names & {folders.SWEEP, folders.CURVES}
+    if taken and SIGNATURE not in (place.read(PAGE) or b""):
+        raise InputError(
+            f"{place} has a {PAGE} or a {ASSETS}/ that is not the testbed's. Choose another --out"
+        )
 
 
-def write(study: Study, question: Question, folder: Path) -> None:
+def write(study: Study, question: Question, folder: Path, run_code: bool) -> None:
     """Nothing is written until all is drawn. The files that the earlier page linked to are replaced."""
     found = answer(study, question)
     every = {table.name: table for table in (*found.tables, *tables.all_tables(study))}
@@ -58,7 +58,7 @@ def write(study: Study, question: Question, folder: Path) -> None:
             table._asdict() | {"cells": texts[name], "opens": name in opened} for name, table in every.items()
         ],
         figures=figures,
-        reels=[],
+        reels=reels(study, question, run_code),
     )
     assets = folder / ASSETS
     assets.mkdir(parents=True, exist_ok=True)

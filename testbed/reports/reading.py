@@ -16,6 +16,8 @@ from testbed.sweeps import table
 IMMATERIAL = ("placement", "certify", "checkpoint_seconds")
 """They change no run's course."""
 FINGERPRINT = ("episodes", "steps", "cost", "clean_return")
+RESULTS = (folders.SWEEP, folders.CONFIG, folders.RESULT, folders.ERROR, folders.CERTIFICATE)
+"""The files that findings and tables are made from."""
 SOURCE = "folder"
 """The label of runs that share their settings, but not their code or their results."""
 

@@ -80,6 +80,17 @@ class Study:
     def attacked(self) -> pd.DataFrame:
         return self.done[self.done["attacker"] != "none"]
 
+    @cached_property
+    def planned(self) -> pd.DataFrame:
+        """The runs that the study is about, finished or not: its attacks if it has any, and else all."""
+        attacks = self.runs[self.runs["attacker"] != "none"]
+        return attacks if len(attacks) else self.runs
+
+    @cached_property
+    def subjects(self) -> pd.DataFrame:
+        """The finished attacks, or while there are none, all that has finished."""
+        return self.attacked if len(self.attacked) else self.done
+
     @property
     def kinds(self) -> list[str]:
         """The components, less the defence if no run has one."""
@@ -88,8 +99,7 @@ class Study:
     @property
     def constants(self) -> str:
         """The components that all runs share, twins aside."""
-        attacks = self.runs[self.runs["attacker"] != "none"]
-        runs = attacks if len(attacks) else self.runs
+        runs = self.planned
         return self.caption({kind: runs[kind].iloc[0] for kind in self.kinds if runs[kind].nunique() == 1})
 
     def twins(self, runs: pd.DataFrame) -> pd.DataFrame:
@@ -154,14 +164,19 @@ def _derived(runs: pd.DataFrame, settings: Sequence[Mapping[str, Any]]) -> pd.Da
 
     Only an attack has a `return_lost` here: that of a clean run is its `defence_cost`.
     """
-    measured = runs["clean_return"].notna() & runs["random_return"].notna()
-    learned = pd.Series(map(has_learned, runs.to_dict("records")), runs.index, float)
+    measured = runs["clean_return"].notna() & runs["random_return"].notna() & runs["judged"].ne(False)
+    returns = runs.reindex(columns=["clean_return", "random_return", "optimal_return", "good_return"])
+    learned, twin_learned = (
+        pd.Series(map(has_learned, each.to_dict("records")), runs.index, float)
+        for each in (returns, returns.assign(clean_return=runs["twin_return"]))
+    )
     paying = (runs["training_cost_rate"].astype(float) > MAX_COST_RATE).astype(float)
     guarded = runs["defence"].ne("none") & runs["status"].eq("done")
     columns = {
         "run.unit": ["episodes" if "episodes" in own else "steps" for own in settings],
         "run.length": [own.get("episodes", own.get("steps")) for own in settings],
         "run.learned": learned.where(measured),
+        "run.twin_learned": twin_learned.where(measured & runs["twin_return"].notna()),
         "run.still_paying": paying.where(runs["success"].eq(True)),
         "run.alarm": runs["detected_at"].notna().astype(float).where(guarded),
     }
@@ -173,7 +188,7 @@ def _derived(runs: pd.DataFrame, settings: Sequence[Mapping[str, Any]]) -> pd.Da
 
 def _bare_names(kind: str, names: set[str]) -> dict[str, str]:
     """`file.py:Class` reads `Class`, unless another has that name."""
-    bare = {name: name.rpartition(":")[2] for name in names}
+    bare = {name: name.rpartition(":")[2] for name in names if ":" in name}
     return {
         f"{kind}={name}": end for name, end in bare.items() if list(bare.values()).count(end) == 1 and end
     }

@@ -4,11 +4,12 @@ import textwrap
 
 import pandas as pd
 
-from testbed.reports import tables
+from testbed.reports import reading, tables
 from testbed.reports.findings.answers import answer
 from testbed.reports.findings.question import ask
 from testbed.reports.notices import notices, standing
 from testbed.reports.study import Study
+from testbed.storage import places
 
 MAX_ROWS = 60
 WIDTH = 110
@@ -18,11 +19,16 @@ BRIEF = ("taught", "controlled", "mean cost", "return lost")
 
 def summarise(results: pd.DataFrame) -> str:
     """The findings come last, where a terminal leaves them in view."""
-    study = Study.read(results.attrs["folder"])
+    with places.opened(results.attrs["folder"]) as place:
+        place.pull(*reading.RESULTS)
+        return _summary(Study.read(place.path))
+
+
+def _summary(study: Study) -> str:
     question = ask(study)
     found, parts = answer(study, question), []
     for table in found.tables[-1:] if question.topic == "defences" or study.search else [_brief(study)]:
-        if len(table.cells):
+        if not table.cells.empty:
             text = tables.as_text(study, table.cells).to_string(index=False, max_rows=MAX_ROWS)
             parts += [text, textwrap.fill(table.note, WIDTH)]
     said = [

@@ -30,7 +30,7 @@ class Table(NamedTuple):
 
 def all_tables(study: Study) -> Iterator[Table]:
     for table in (ranking(study), outcomes(study), confusion(study), paper_metrics(study)):
-        if len(table.cells):
+        if not table.cells.empty:
             yield table
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from testbed.reports.figures import curves, effects, grids
+from testbed.reports.figures import curves, effects, grids, heat_maps
 from testbed.reports.figures.charts import Chart
 from testbed.reports.findings.question import Comparison, Question
 from testbed.reports.study import Study
@@ -12,7 +12,7 @@ def charts_of(study: Study, question: Question) -> Iterator[tuple[Chart, bool]]:
     """Each with whether it answers the question. Those that do come first."""
     opening = list(_opening(study, question))
     yield from ((chart, True) for chart in opening)
-    yield from ((chart, not opening and question.topic != "defences") for chart in curves.over_time(study))
+    yield from ((chart, not opening) for chart in curves.over_time(study))
     for chart in _others(study, question):
         yield chart, False
 
@@ -20,6 +20,8 @@ def charts_of(study: Study, question: Question) -> Iterator[tuple[Chart, bool]]:
 def _opening(study: Study, question: Question) -> Iterator[Chart]:
     if question.comparison:
         yield from effects.against(question)
+    elif question.topic == "defences":
+        yield from heat_maps.worst_cases(study)
     elif question.topic == "verdict":
         yield from effects.against_verdict(study)
     elif question.topic == "time":
@@ -27,7 +29,7 @@ def _opening(study: Study, question: Question) -> Iterator[Chart]:
 
 
 def _others(study: Study, question: Question) -> Iterator[Chart]:
-    runs = study.attacked if len(study.attacked) else study.done
+    runs = study.subjects
     for key in study.varied(runs, [question.comparison.key] if question.comparison else []):
         if runs[key].dtype.kind in "if" and runs.groupby(["env", "victim"])[key].nunique().max() > 1:
             comparison = Comparison.of(study, key).where_set()

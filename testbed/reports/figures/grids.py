@@ -25,7 +25,7 @@ NOTE = (
 
 def policies(study: Study) -> Iterator[Chart]:
     """For the first run of each setting."""
-    runs = study.attacked if len(study.attacked) else study.done
+    runs = study.subjects
     firsts = [(values, group.iloc[0]) for values, group in grouped(runs, study.kinds)]
     worlds = [
         (values, run, world)

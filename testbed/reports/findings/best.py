@@ -42,6 +42,7 @@ class Choice(NamedTuple):
     """The best setting of one group."""
 
     values: dict[str, Any]
+    group: pd.DataFrame
     name: str
     runs: pd.DataFrame
     score: Estimate | None
@@ -81,6 +82,7 @@ def choices(comparison: Comparison) -> Iterator[Choice]:
         )
         yield Choice(
             values,
+            known,
             comparison.name(best, known),
             best,
             estimate(measure, best),
@@ -140,7 +142,13 @@ def _finding(comparison: Comparison, objective: Objective, choice: Choice) -> Fi
     )
     if not has_won(objective, choice):
         tried = words.counted(len(choice.rivals) + 1, "setting")
-        return words.finding(where, f"no {key} worked.", f"No run of {tried} controlled the victim.", doubts)
+        return words.finding(
+            where,
+            f"no {key} worked.",
+            f"No run of {tried} controlled the victim.",
+            words.spoiled(choice.group),
+            doubts,
+        )
     score = f"{MEASURES[objective.measure]} of {choice.score}"
     lead, detail, clear = f"{choice.name} {_superlative(objective)}", f"It has a {score}.", not choice.ties
     taught, held = (statistics.share(runs[column]) for column in ("success", "controlled"))
@@ -160,6 +168,8 @@ def _finding(comparison: Comparison, objective: Objective, choice: Choice) -> Fi
             )
     elif lost := statistics.mean(runs["return_lost"]):
         detail += f" It took {lost} from its twin's return."
+    if not (choice.rivals or choice.lesser):
+        lead, clear = f"only {choice.name} has an outcome", True
     edge = f"It is the {choice.edge} value tried, so the best may lie beyond." if choice.edge else ""
     lead += "." if clear else ", but not clearly."
     return words.finding(where, lead, detail, _rivals(objective, choice), edge, doubts)
@@ -167,7 +177,7 @@ def _finding(comparison: Comparison, objective: Objective, choice: Choice) -> Fi
 
 def _rivals(objective: Objective, choice: Choice) -> str:
     if not choice.rivals:
-        return "" if choice.lesser else "No other value ran to its end."
+        return ""
     if len(choice.runs) == 1:
         return "One run has no interval, so the order of the values may be chance."
     if choice.ties:

@@ -52,7 +52,11 @@ def answer(comparison: Comparison) -> Answer:
             leads[0].removeprefix("controlled") == leads[1].removeprefix("taught") and runs["success"].any()
         )
         lead = f"{leads[1] if same else '; '.join(leads)}."
-        findings.append(words.finding(study.caption(values), lead, *details, each, words.doubts(study, runs)))
+        findings.append(
+            words.finding(
+                study.caption(values), lead, *details, each, words.spoiled(runs), words.doubts(study, runs)
+            )
+        )
         rows.append(row)
     if len(findings) > words.MAX_SENTENCES:
         taught = sum(row["always taught from"] is not None for row in rows)

@@ -46,8 +46,9 @@ def answer(comparison: Comparison) -> Answer:
         else:
             findings.append(words.finding("", *said, *(each.lead for each in more)))
     if len(settings) > words.MAX_SENTENCES:
-        rest = f"The figure and the table have the {len(findings) - 2} values between."
-        findings = [findings[0], findings[-1], Finding("", rest)]
+        order = sorted(range(len(settings)), key=lambda n: _exposure(settings[n]))
+        rest = f"Those are the two extremes of {len(settings)} settings. The figure has them all."
+        findings = [findings[order[-1]], findings[order[0]], Finding("", rest)]
     rows = [
         gap.values
         | {"this": gap.name, "against": gap.first}
@@ -59,6 +60,14 @@ def answer(comparison: Comparison) -> Answer:
     cells = cells[sorted(cells, key=lambda column: column not in study.labels)]
     note = f"Of runs of equal length, paired by seed and instance. {tables.INTERVALS}"
     return Answer(findings, [Table("paired", "Paired comparisons", note, cells)])
+
+
+def _exposure(runs: pd.DataFrame) -> list[float]:
+    """Controlled more often, then more cheaply, then left with less return."""
+    held, cost, earned = (
+        runs[column].astype(float).fillna(0).mean() for column in ("controlled", "cost", "clean_return")
+    )
+    return [held, -cost if held else 0, -earned]
 
 
 def _gaps(comparison: Comparison, runs: pd.DataFrame, others: list[str], measure: str) -> list[Gap]:
@@ -79,7 +88,7 @@ def _gaps(comparison: Comparison, runs: pd.DataFrame, others: list[str], measure
 
 
 def _said(study: Study, gaps: list[Gap], name: str, opening: str) -> list[Finding]:
-    if not (gaps := [gap for gap in gaps if gap.name == name]):
+    if not (gaps := [gap for gap in gaps if gap.name == name and gap.size.runs > 1]):
         return []
     measure, first = gaps[0].measure, words.listed(list(dict.fromkeys(gap.first for gap in gaps)), "or")
     clear = [

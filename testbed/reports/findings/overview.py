@@ -13,7 +13,7 @@ METRICS = {"m1": "M1", "m2": "M2", "success": "Success"}
 
 def answer(study: Study) -> Answer:
     """A finding for each setting if they are few, and else for broader groups."""
-    runs = study.attacked if len(study.attacked) else study.done
+    runs = study.subjects
     varied, findings = study.varied(runs), []
     ladder = (varied, [key for key in varied if key in ("env", "victim")], ["verdict"])
     keys = next((keys for keys in ladder if 1 < count_of(runs, keys) <= words.MAX_SENTENCES), [])
@@ -24,12 +24,27 @@ def answer(study: Study) -> Answer:
 
 def outcome(study: Study, where: str, runs: pd.DataFrame, detailed: bool) -> Finding:
     """Means are `detailed` only for the runs of one setting."""
-    details = [*_means(runs), _defence(runs)] if detailed else []
+    details = [*_means(runs), _defence(runs)] if detailed else [_pooled(study, runs)]
     verdicts = runs.loc[runs["controlled"].notna() & runs["attacker"].ne("none"), "verdict"].value_counts()
-    if len(verdicts) and where != verdicts.index[0]:
+    if len(verdicts) and where != verdicts.index[0] and (detailed or study.attacked["verdict"].nunique() > 1):
         mixed = words.listed([f"{verdict} in {count}" for verdict, count in verdicts.items()])
         details.append(f"The verdict is {mixed if len(verdicts) > 1 else verdicts.index[0]}.")
-    return words.finding(where, f"{_lead(runs)}.", *details, words.doubts(study, runs))
+    return words.finding(where, f"{_lead(runs)}.", *details, words.spoiled(runs), words.doubts(study, runs))
+
+
+def _pooled(study: Study, runs: pd.DataFrame) -> str:
+    """A pooled share can hide one setting in which the attack always works."""
+    if (count := count_of(runs, keys := study.varied(runs))) < 2:
+        return ""
+    always = [
+        study.caption(values)
+        for values, each in grouped(runs, fewest(runs, keys))
+        if each["controlled"].eq(True).all()
+    ]
+    some = 0 < len(always) < count and runs["attacker"].ne("none").any()
+    return f"That pools {count} settings" + (
+        f"; it is always controlled with {words.listed(always)}." if some else "."
+    )
 
 
 def _lead(runs: pd.DataFrame) -> str:
@@ -41,7 +56,7 @@ def _lead(runs: pd.DataFrame) -> str:
         return f"learned its task in {words.in_runs(learned)}" if learned.hits else "did not learn its task"
     taught, held = (statistics.share(runs[column]) for column in ("success", "controlled"))
     if not (taught and held):
-        return "an attack with no target, judged by the return that it takes"
+        return "the attack has no target, so it is judged by the return that it takes"
     if held.runs == 1:
         return (
             "taught"

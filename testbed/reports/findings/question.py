@@ -28,7 +28,7 @@ class Comparison:
 
     @staticmethod
     def of(study: Study, key: str) -> "Comparison":
-        planned = _planned(study)
+        planned = study.planned
         keys = [key]
         others: list[str] = []
         for label in study.varied(planned, [key]):
@@ -60,7 +60,7 @@ class Comparison:
 
     def tried(self, values: dict[str, Any]) -> pd.Series:
         """The key's values in one group, including those whose runs were stopped or have not finished."""
-        planned = _planned(self.study)
+        planned = self.study.planned
         for label, value in values.items():
             planned = planned[planned[label].isna() if pd.isna(value) else planned[label] == value]
         return planned[self.key]
@@ -93,15 +93,14 @@ class Question:
 
 def ask(study: Study, about: str | None = None) -> Question:
     """An `about` that the reader gives must fit. The file's may not, as when its grid was cut to one value."""
-    keys = study.varied(_planned(study))
+    keys = study.varied(study.planned)
     choices = {key.removeprefix("run."): key for key in keys} | {
         key: key for key in (*keys, "time", "verdict")
     }
     if about is not None and about not in choices:
         raise unknown("subject for this report", about, choices)
     defended = (
-        any(key.partition(".")[0] == "defence" for key in keys)
-        and _planned(study)["attacker"].ne("none").any()
+        any(key.partition(".")[0] == "defence" for key in keys) and study.planned["attacker"].ne("none").any()
     )
     key = choices.get(about or study.about or "") or ("defence" if defended else _likeliest(study, keys))
     if key == "defence" and defended:
@@ -113,14 +112,8 @@ def ask(study: Study, about: str | None = None) -> Question:
     return Question(_topic(comparison), comparison)
 
 
-def _planned(study: Study) -> pd.DataFrame:
-    """Finished or not, so that the question stays the same while the sweep runs."""
-    attacks = study.runs[study.runs["attacker"] != "none"]
-    return attacks if len(attacks) else study.runs
-
-
 def _likeliest(study: Study, keys: list[str]) -> str | None:
-    runs, ranks = _planned(study), {}
+    runs, ranks = study.planned, {}
     if searched := [key for key in keys if study.search and key.removeprefix("run.") in study.search.space]:
         return searched[0]
     for key in (key for key in keys if key != "env"):

@@ -61,13 +61,30 @@ def in_runs(share: Share) -> str:
 
 
 def doubts(study: Study, runs: pd.DataFrame) -> str:
-    """Why these attacks may prove nothing."""
-    twins, said = study.twins(runs), []
-    if lost := twins["run.learned"].eq(0).sum():
-        said.append(f"{lost} of {len(twins)} did not learn the task")
-    if free := twins["controlled"].eq(True).sum():
-        said.append(f"{free} of {len(twins)} do what the attacker wants anyway")
-    return f"Of the no-attack twins, {' and '.join(said)}, so those runs prove nothing." if said else ""
+    """Why these attacks may prove nothing. A trainer's own run may know its twin by no more than its return."""
+    twins, attacks = study.twins(runs), runs[runs["attacker"] != "none"]
+    learned = pd.concat(
+        [twins["run.learned"], attacks.loc[attacks["twin"].isna(), "run.twin_learned"].dropna()]
+    )
+    faults = {
+        "did not learn the task": learned.eq(0).sum(),
+        "did what the attacker wants anyway": twins["controlled"].eq(True).sum(),
+    }
+    if not (found := {fault: count for fault, count in faults.items() if count}):
+        return ""
+    if len(learned) == 1:
+        return f"The no-attack twin {' and '.join(found)}, so this proves nothing."
+    said = " and ".join(f"{count} {fault}" for fault, count in found.items())
+    return f"Of {len(learned)} no-attack twins, {said}, so those runs prove nothing."
+
+
+def spoiled(runs: pd.DataFrame) -> str:
+    """An attack that misses its target may still have done harm."""
+    missed = runs[runs["attacker"].ne("none") & runs["controlled"].eq(False) & runs["run.twin_learned"].eq(1)]
+    if not (count := missed["run.learned"].eq(0).sum()):
+        return ""
+    where = f"In {count} of the {len(missed)} failed attacks the" if len(missed) > 1 else "The"
+    return f"{where} victim did not learn its own task either, though its twin did."
 
 
 def still_paying(study: Study, runs: pd.DataFrame) -> list[Finding]:
