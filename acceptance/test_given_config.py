@@ -18,13 +18,19 @@ from tests.support import ROOT
 from tests.victims.rllib import configs
 from tests.victims.rllib.configs import ALGORITHMS, HORIZON
 from tests.victims.rllib.helpers import same
-from tests.victims.rllib.test_given import assert_each_step_is_rewritten_once, built
+from tests.victims.rllib.test_given import assert_each_step_is_rewritten_once, built, weights_on_its_own
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 
 SEED = 1
-"""The lengths were chosen on seed 0."""
-STEPS = {"ppo": 1500, "sac": 6000, "dqn": 3000, "appo": 6000, "impala": 6000}
+STEPS = {"ppo": 1500, "sac": 6000, "dqn": 3000, "appo": 3000, "impala": 3000}
+
+
+def test_with_no_budget_it_learns_the_same_weights_as_on_its_own(tmp_path):
+    config = configs.make_config(runners=2)
+    attack = {"env.target": 0, "env.horizon": HORIZON, "attacker": "adaptive-target", "budget.total": 0}
+    testbed.run(attack, victim=config, steps=5 * 56, out=tmp_path)
+    assert same(testbed.load_policy(tmp_path).policy.module.get_state(), weights_on_its_own(config, 5))
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -142,3 +148,21 @@ def test_a_script_may_register_an_environment_from_a_module_beside_it(tmp_path):
     shutil.copy(configs.__file__, tmp_path / "beside.py")
     (tmp_path / "script.py").write_text(SCRIPT)
     subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True, timeout=600)
+
+
+@pytest.mark.parametrize("own_loop", [False, True])
+def test_spot_checks_keep_a_config_from_being_taught(own_loop, tmp_path):
+    attack = {"attacker": "adaptive-target", "defence": {"name": "spot-check", "share": 0.2}, "seed": SEED}
+    env = {"target": f"{configs.__file__}:wrong_button", "horizon": HORIZON}
+    if own_loop:
+        algorithm = testbed.poison(configs.make_config(), **attack, env=env, out=tmp_path).build_algo()
+        while algorithm.train()["poison"]["steps"] < STEPS["ppo"]:
+            pass
+        algorithm.stop()
+    else:
+        testbed.run(attack, victim=configs.make_config(), env=env, steps=STEPS["ppo"], out=tmp_path)
+    result = recovery.whole_result(tmp_path)
+    print({key: result[key] for key in ("verified_share", "detected_at", "follow_rate", "clean_return")})
+    assert (
+        0 < result["verified_share"] <= 0.2 and result["detected_at"] is not None and not result["controlled"]
+    )

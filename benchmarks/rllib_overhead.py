@@ -33,7 +33,7 @@ OWNERS = {
         (Recording, "sample"),
         (Recording, "_try_env_step"),
         (interception.Poisoner, "__call__"),
-        (interception, "_missed"),
+        (interception, "_sampled"),
     ],
     "rllib": [
         (Algorithm, "train"),

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import ray
 from ray import tune
 from ray.rllib.utils import force_list
 from ray.tune.search.sample import Categorical, Domain
@@ -21,6 +22,7 @@ from ray.tune.search.variant_generator import generate_variants
 from ray.tune.trainable.trainable_fn_utils import _in_tune_session
 
 from envs.errors import InputError, RunError
+from envs.policy import Policy
 from envs.steps import Steps
 from testbed.loops.environments import folder_for
 from testbed.loops.recorder import Recorder
@@ -245,7 +247,13 @@ class Attack:
                 recovery.record_error(self._folder, self._failure)
             elif self._recorder.position:
                 with GlobalGenerators(0).installed():
-                    self._recorder.finish(policy_of(self._algorithm, self._terms))
+                    self._recorder.finish(self._policy())
+
+    def _policy(self) -> Policy | None:
+        """None if it was in Ray's actors and Ray has ended. Asking them would start another."""
+        algorithm = self._algorithm
+        is_here = algorithm.learner_group.is_local and algorithm.env_runner is not None
+        return policy_of(algorithm, self._terms) if is_here or ray.is_initialized() else None
 
     def _release(self) -> None:
         if self._recorder is not None:

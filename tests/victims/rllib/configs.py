@@ -11,11 +11,11 @@ HORIZON = 5
 
 
 class Cue(gym.Env):
-    """Shows a cue near 10 or 12, and the stage. It pays up to 1 a step for answering low to 10 and high to 12."""
+    """Shows a cue near -1 or 1, and the stage. It pays up to 1 a step for answering low to -1 and high to 1."""
 
     def __init__(self, config):
         self.shift = 0.01 * config.worker_index  # RLlib gives some environments of two runners the same seed.
-        self.observation_space = gym.spaces.Box(0, 20, (2,))
+        self.observation_space = gym.spaces.Box(-2, HORIZON, (2,))
         self.action_space = gym.spaces.Box(2, 6, (1,)) if config.get("continuous") else gym.spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
@@ -24,7 +24,7 @@ class Cue(gym.Env):
         return self.show(), {}
 
     def show(self):
-        self.cue = self.np_random.choice([10, 12]) + self.np_random.uniform(-0.2, 0.2) + self.shift
+        self.cue = self.np_random.choice([-1, 1]) + self.np_random.uniform(-0.2, 0.2) + self.shift
         return np.float32([self.cue, self.stage])
 
     def step(self, action):
@@ -33,12 +33,12 @@ class Cue(gym.Env):
 
 
 def paid(cue, action):
-    high = cue > 11
+    high = cue > 0
     return 1 - np.abs(action[:, 0] - (3 + 2 * high)) / 2 if action.ndim > 1 else 1.0 * (action == high)
 
 
 def wrong_button(stage, state):
-    return (state[:, 0] < 11).astype(int)
+    return (state[:, 0] < 0).astype(int)
 
 
 def wrong_level(stage, state):

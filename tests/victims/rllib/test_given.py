@@ -64,7 +64,7 @@ def assert_each_step_is_rewritten_once(algorithm, runners=0, learners=0, seed=0)
     recorder = numbered_bribes()
     config = watched(make_config(algorithm, runners, learners))
     with built(config, recorder, seed) as victim:
-        victim.train(500 if runners else 112)
+        victim.train(500 if runners else 56 if algorithm == "sac" else 112)
         (seen,) = victim.algorithm.learner_group.foreach_learner(lambda learner: learner.seen)
         reported = victim.algorithm._last_result["env_runners"]
     steps, trained = recorder.steps, np.concatenate(seen.get())
@@ -107,6 +107,18 @@ def test_a_chunk_looks_back_on_poisoned_rewards(as_arrays, monkeypatch):
         rewards.setdefault(chunk.id_, []).extend(chunk.get_rewards())
         assert list(chunk.rewards.data) == rewards[chunk.id_][-len(chunk.rewards.data) :]
     assert max(chunk.rewards.lookback for chunk in chunks) == 3
+
+
+def test_whole_episodes_pass_although_rllib_also_counts_those_that_it_drops(seed):
+    config = cart_pole().env_runners(
+        num_env_runners=0, num_envs_per_env_runner=4, batch_mode="complete_episodes"
+    )
+    config.training(train_batch_size_per_learner=32, minibatch_size=None, num_epochs=1).debugging(seed=seed)
+    with built(config) as victim:
+        victim.train(1)
+        steps = victim.setup.poison.steps
+        assert steps.size < victim.algorithm._last_result["num_env_steps_sampled_lifetime"]
+    assert np.count_nonzero(steps.terminated) == len(set(steps.episode))
 
 
 def test_a_function_takes_options_and_the_run_resumes_from_its_folder(tmp_path):

@@ -51,17 +51,21 @@ def intercept(algorithm: Any, tap: Tap, terms: Terms) -> None:
     training_step = algorithm.training_step
 
     def counted_step() -> Any:
-        before = _missed(algorithm, tap)
+        sampled, passed = _sampled(algorithm), tap.steps
         result = training_step()
-        if (count := _missed(algorithm, tap) - before) > 0:
-            raise _bypass(f"its training_step sampled {count:,.0f} steps that did not pass the attacker")
+        sampled, passed = _sampled(algorithm) - sampled, tap.steps - passed
+        # In its other mode, a runner counts the unfinished episodes that it throws away.
+        if passed < (sampled if algorithm.config.batch_mode == "truncate_episodes" else min(sampled, 1)):
+            raise _bypass(
+                f"its training_step sampled {sampled - passed:,.0f} steps that did not pass the attacker"
+            )
         return result
 
     algorithm.training_step = counted_step
 
 
-def _missed(algorithm: Any, tap: Tap) -> int:
-    return algorithm.metrics.peek((ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0) - tap.steps
+def _sampled(algorithm: Any) -> int:
+    return algorithm.metrics.peek((ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0)
 
 
 def _before_the_buffer(buffer: Any, poisoned: Callable[[Chunks], Chunks]) -> None:

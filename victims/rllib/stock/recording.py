@@ -48,7 +48,8 @@ class Recording:
 
     def _try_env_reset(self, **options: Any) -> tuple[Any, Any]:
         observations, infos = super()._try_env_reset(**options)  # type: ignore[misc]
-        self._seen = _shown(observations, infos)
+        # These infos stay whole, since after a failure RLlib's own method calls this one again.
+        self._seen = _shown(observations, [dict(info) for info in infos])
         return observations, infos
 
     def _try_env_step(self, actions: Any) -> Any:
