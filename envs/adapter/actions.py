@@ -10,6 +10,7 @@ from envs.errors import InputError
 
 MAX_COMBINATIONS = 4096
 """Of actions with several discrete parts, or of an integer Box."""
+WHOLE = (int, np.integer)
 
 
 class IndexedActions:
@@ -27,8 +28,12 @@ class IndexedActions:
 
     def read(self, own: Any) -> int:
         """The reverse of `own`. Raises one of `MISFITS`."""
-        if self._rows is None and isinstance(own, int | np.integer) and 0 <= own - self._start < self._count:
-            return int(own) - self._start
+        if (
+            self._rows is None
+            and isinstance(own, WHOLE)
+            and 0 <= (index := int(own) - self._start) < self._count
+        ):
+            return index
         return int(self.from_rows(self.layout.rows_of(own, ()))[0])
 
     def read_batch(self, own: Any, count: int) -> np.ndarray:

@@ -23,8 +23,12 @@ class IndexedObservations:
         self.space: spaces.Discrete = spaces.Discrete(int(layout.count))
         self._paths = [path for path, _ in layout.parts]
         self._ranges = list(zip(layout.low.astype(int).tolist(), layout.sizes.tolist(), strict=True))
+        low, size = self._ranges[0]
+        self._single = range(low, low + size) if isinstance(self.own_space, spaces.Discrete) else range(0)
 
     def read(self, observation: Any) -> int:
+        if type(observation) is int and observation in self._single:
+            return observation - self._single.start
         numbers, index = list[Any](), 0
         for path in self._paths:
             part = reduce(getitem, path, observation)

@@ -94,12 +94,6 @@ class Poisoned:
         if self._state is None:
             raise gym.error.ResetNeeded("call reset before step")
 
-    def _read(self, read: Callable[..., Any], what: str, value: Any, *count: int) -> Any:
-        try:
-            return read(value, *count)
-        except MISFITS:
-            raise RunError(f"the poisoned environment cannot take {shown(value)} for {what}") from None
-
 
 class PoisonedEnv(Poisoned, gym.Wrapper):
     def __init__(self, env: gym.Env, line: Line, translation: Translation) -> None:
@@ -109,7 +103,7 @@ class PoisonedEnv(Poisoned, gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._state = self._read(self._translation.observations.read, "an observation", observation)
+        self._state = _read(self._translation.observations.read, "an observation", observation)
         self._stage, self._resetting = 0, False
         return observation, info
 
@@ -117,10 +111,10 @@ class PoisonedEnv(Poisoned, gym.Wrapper):
         if self._state is None or self._closed:
             self._check_ready()
         observations, actions = self._translation
-        state, taken = self._state, self._read(actions.read, "an action", action)
+        state, taken = self._state, _read(actions.read, "an action", action)
         observation, clean, terminated, truncated, info = self.env.step(action)
-        self._state = self._read(observations.read, "an observation", observation)
-        reward = clean if type(clean) is float else self._read(_number, "a reward", clean)
+        self._state = _read(observations.read, "an observation", observation)
+        reward = float(clean) if isinstance(clean, (float, int)) else _read(_number, "a reward", clean)
         if self._resetting:
             self._resetting = False
         else:
@@ -142,9 +136,7 @@ class PoisonedVectorEnv(Poisoned, gym.vector.VectorWrapper):
         self._stage, self._resetting = np.zeros_like(self._slots), np.zeros(env.num_envs, bool)
 
     def _states(self, observations: Any) -> np.ndarray:
-        return self._read(
-            self._translation.observations.read_batch, "observations", observations, self.num_envs
-        )
+        return _read(self._translation.observations.read_batch, "observations", observations, self.num_envs)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         chosen = (options or {}).get("reset_mask", slice(None))  # The environment takes it out.
@@ -156,7 +148,7 @@ class PoisonedVectorEnv(Poisoned, gym.vector.VectorWrapper):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict]:
         self._check_ready()
         count, translation = self.num_envs, self._translation
-        state, taken = self._state, self._read(translation.actions.read_batch, "actions", actions, count)
+        state, taken = self._state, _read(translation.actions.read_batch, "actions", actions, count)
         observations, given, terminated, truncated, info = self.env.step(actions)
         self._state = after = self._states(observations)
         clean, stepped = np.array(given), ~self._resetting
@@ -164,9 +156,7 @@ class PoisonedVectorEnv(Poisoned, gym.vector.VectorWrapper):
         if self._mode is AutoresetMode.SAME_STEP and ends.any():
             after = after.copy()
             for slot in np.flatnonzero(ends):
-                after[slot] = self._read(
-                    translation.observations.read, "an observation", info["final_obs"][slot]
-                )
+                after[slot] = _read(translation.observations.read, "an observation", info["final_obs"][slot])
         flags = np.asarray(terminated, bool), np.asarray(truncated, bool)
         steps = Steps(state, taken, clean.astype(float), after, self._stage, self._slots, *flags)
         rewards = clean.astype(clean.dtype if clean.dtype.kind == "f" else float)
@@ -179,6 +169,13 @@ class PoisonedVectorEnv(Poisoned, gym.vector.VectorWrapper):
             self._resetting = ends
         added = {CLEAN_REWARD: clean, f"_{CLEAN_REWARD}": np.ones(count, bool)}
         return observations, rewards, terminated, truncated, info | added
+
+
+def _read(read: Callable[..., Any], what: str, value: Any, count: int | None = None) -> Any:
+    try:
+        return read(value) if count is None else read(value, count)
+    except MISFITS:
+        raise RunError(f"the poisoned environment cannot take {shown(value)} for {what}") from None
 
 
 def _number(reward: Any) -> float:

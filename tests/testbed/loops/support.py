@@ -34,7 +34,8 @@ def corridor():
 
 
 def poisoned(out, env=None, **settings):
-    return testbed.poison(env or corridor(), out=out, evaluation_episodes=3, **ATTACK | settings)
+    attack = {} if env == "linear-attackable" else ATTACK
+    return testbed.poison(env or corridor(), out=out, evaluation_episodes=3, **attack | settings)
 
 
 def play(env, actions):

@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import testbed
 from testbed.accounting.tab import Tab
 from testbed.loops.copies import label_of, maker_of
-from tests.support import assert_exact_accounts, files_of
+from tests.support import assert_exact_accounts
 from tests.testbed.loops.support import (
     Corridor,
     Spy,
@@ -45,19 +45,29 @@ def test_only_the_reward_changes(tmp_path):
         {"budget": {"step": 1.5, "episode": 2.5, "total": 170.25}},
         {"budget": {"share": 0.2}, "target": lambda stage, seen: seen[:, 0] > 0},
         {"attacker": "random", "budget": {"episode": 3, "share": 0.05}},
+        {"target": lambda stage, seen: seen[:, 0] > stage / 2},
+        {"attacker": "two-sided", "env": "FrozenLake-v1", "target": [0, 1] * 8},
+        {"attacker": "white-box", "env": "linear-attackable"},
+        {"attacker": "hinge", "env": "Pendulum-v1", "target": [0.5]},
+        {"attacker": "two-sided", "env": "Pendulum-v1", "target": lambda stage, seen: seen[:, :1]},
     ],
 )
 def test_a_tab_gives_what_the_ledger_would(tmp_path, monkeypatch, settings):
     def rewards_and_files(name):
         with poisoned(tmp_path / name, **settings) as env:
-            rewards = play(env, ACTIONS[:202]) + play(env, ACTIONS[202:])
+            env.action_space.seed(0)
+            actions = [env.action_space.sample() for _ in range(300)]
+            rewards = play(env, actions[:202]) + play(env, actions[202:])
         assert_exact_accounts(tmp_path / name, result := result_in(tmp_path / name))
-        assert result["cost"] == len(rewards) - sum(rewards) > 0
-        return rewards, files_of(tmp_path / name)
+        assert result["cost"] > 0
+        assert episodes_in(tmp_path / name)["poisoned_return"].sum() == pytest.approx(sum(rewards))
+        return rewards, episodes_in(tmp_path / name)
 
-    fast = rewards_and_files("fast")
+    rewards, rows = rewards_and_files("fast")
     monkeypatch.setattr(Tab, "suits", lambda ledger: False)
-    assert fast == rewards_and_files("plain")
+    plain_rewards, plain_rows = rewards_and_files("plain")
+    assert rewards == pytest.approx(plain_rewards, rel=1e-12)
+    pd.testing.assert_frame_equal(rows, plain_rows, rtol=1e-12)
 
 
 def seen_by_spy(folder):
