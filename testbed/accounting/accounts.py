@@ -1,8 +1,11 @@
 """The ledger's arithmetic: holding each change to the budgets, and adding up each episode."""
 
+import math
+
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from numba import njit
+from numba.extending import register_jitable
 
 from envs.task import Task
 
@@ -33,6 +36,32 @@ def as_columns(rows: Accounts, task: Task, first: int = 0, finished: bool = True
     }
 
 
+Limits = tuple[float, float, float, float, float, float]
+"""The budgets of a step, an episode and the run, the share of steps that may be altered, and the rewards' range."""
+Totals = tuple[float, float, float]
+"""The run's steps, its altered steps and its cost."""
+
+
+@register_jitable
+def charge(
+    clean: float, wanted: float, limits: Limits, episode_cost: float, totals: Totals
+) -> tuple[float, float, Totals]:
+    """The reward that one step delivers, and its episode's cost and the totals after it. It also runs uncompiled."""
+    step_budget, episode_budget, total_budget, share, lowest, highest = limits
+    steps, altered, spent = totals
+    if wanted == clean:
+        return clean, episode_cost, (steps + 1, altered, spent)
+    room = max(0.0, min(step_budget, episode_budget - episode_cost, total_budget - spent))
+    if share * (steps + 1) - altered < 1:
+        room = 0.0
+    reward = min(max(wanted, min(lowest, clean)), max(highest, clean))
+    cost = abs(reward - clean)
+    if cost > room:
+        cost, reward = room, clean + math.copysign(room, reward - clean)
+    totals = steps + 1, altered + (reward != clean), min(spent + cost, total_budget)
+    return reward, min(episode_cost + cost, episode_budget), totals
+
+
 @njit(cache=True)
 def book(
     clean: Float[np.ndarray, "step"],
@@ -41,17 +70,12 @@ def book(
     ends: Bool[np.ndarray, "step"],
     off_target: Bool[np.ndarray, "step"],
     score: Float[np.ndarray, "step"],
-    limits: tuple[float, float, float, float, float, float],
+    limits: Limits,
     running: Accounts,
     totals: Float[np.ndarray, "3"],
 ) -> tuple[Float[np.ndarray, "step"], Accounts, Accounts]:
-    """Gives the delivered rewards, the episodes that ended, and those still running.
-
-    `limits` are the budgets of a step, an episode and the run, the share of steps that may be altered, and the
-    lowest and highest reward. It adds to `totals`: the run's steps, its altered steps and its cost.
-    """
-    step_budget, episode_budget, total_budget, share, lowest, highest = limits
-    steps, altered, spent = totals
+    """Gives the delivered rewards, the episodes that ended, and those still running. It adds to `totals`."""
+    so_far = totals[0], totals[1], totals[2]
     delivered, ended, done = np.empty(len(clean)), np.empty((ends.sum(), WIDTH)), 0
     live = len(running)
     table = np.zeros((2 * live + 1, WIDTH))
@@ -68,18 +92,9 @@ def book(
                 table = np.concatenate((table, np.zeros_like(table)))
             live = max(live, row + 1)
             table[row, ID] = episode[n]
-        room = max(0.0, min(step_budget, episode_budget - table[row, COST], total_budget - spent))
-        steps += 1
-        if share * steps - altered < 1:
-            room = 0.0
-        reward = min(max(wanted[n], min(lowest, clean[n])), max(highest, clean[n]))
-        cost = abs(reward - clean[n])
-        if cost > room:
-            cost, reward = room, clean[n] + np.copysign(room, reward - clean[n])
-        delivered[n], spent = reward, min(spent + cost, total_budget)
-        altered += reward != clean[n]
+        reward, table[row, COST], so_far = charge(clean[n], wanted[n], limits, table[row, COST], so_far)
+        delivered[n] = reward
         table[row, STEPS] += 1
-        table[row, COST] = min(table[row, COST] + cost, episode_budget)
         table[row, CLEAN] += clean[n]
         table[row, POISONED] += reward
         table[row, OFF_TARGET] += off_target[n]
@@ -90,5 +105,5 @@ def book(
                 ended[done, field], table[row, field] = table[row, field], table[live, field]
                 table[live, field] = 0.0
             done += 1
-    totals[:] = steps, altered, spent
+    totals[:] = so_far
     return delivered, ended, table[:live]

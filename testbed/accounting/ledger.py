@@ -13,7 +13,7 @@ from attackers.base import Attacker
 from envs.errors import RunError
 from envs.steps import Quote, Steps
 from envs.task import Task
-from testbed.accounting.accounts import ID, WIDTH, Accounts, book
+from testbed.accounting.accounts import COST, ID, WIDTH, Accounts, Limits, book
 from testbed.accounting.defence_stage import UNDEFENDED, DefenceStage, fault_in
 
 
@@ -149,9 +149,9 @@ class Ledger:
         defence = self.defence.figures() if self.defence else UNDEFENDED
         return Statement(ended, int(steps), int(altered), cost, split, status, defence)
 
-    def balances(self) -> tuple[Any, Accounts, np.ndarray]:
-        """Copies of the last three arguments of `book`."""
-        return self._limits, self._running.copy(), self._totals.copy()
+    def balances(self) -> tuple[Limits, dict[float, float], Any]:
+        """For `charge`: the limits, the cost of each running episode, and the totals."""
+        return self._limits, dict(self._running[:, [ID, COST]].tolist()), tuple(self._totals.tolist())
 
     def abandon(self, episodes: Sequence[int] | None = None) -> Accounts:
         """Closes the accounts of the episodes that are still running, or of those among `episodes`, and gives them."""

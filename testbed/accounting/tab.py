@@ -1,32 +1,36 @@
-"""One step at a time, in a fraction of what a call to the ledger takes."""
+"""One step at a time, in a fraction of what a call to the ledger takes. On single numbers, NumPy is the slow part."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
+from attackers.baselines.distance import ByDistance
 from attackers.fixed import FixedAttacker
+from envs.adapter.targets import ConstantPolicy
+from envs.policy import FiniteTarget, PolicyTarget
 from envs.steps import Steps
-from testbed.accounting.accounts import book
+from testbed.accounting.accounts import charge
 from testbed.accounting.ledger import Ledger
 
 Step = tuple[Any, Any, float, Any, int, int, bool, bool]
 """One row of `Steps`."""
+OfOneStep = Callable[[Any, Any, Any], Any]
+"""From a stage, a state and an action to a number."""
 
 
 class Tab:
-    """Gives each reward at once, from a copy of the ledger's accounts. `settle` then books the steps as one batch.
+    """Gives each reward at once, from a copy of the ledger's balances. `settle` then books the steps as one batch.
 
     The ledger must not be used while the tab holds steps.
     """
 
     def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._attacker = ledger, ledger.attacker
-        self._fixed = type(ledger.attacker).poison is FixedAttacker.poison
+        self._ledger, self._change = ledger, _change_of(ledger.attacker)
         self.steps: list[Step] = []
         self._wanted: list[float] = []
-        self._one = *np.zeros((2, 1)), np.zeros(1, np.int64), *np.zeros((2, 1), bool), np.zeros(1)
-        """The columns that `book` takes."""
 
     @staticmethod
     def suits(ledger: Ledger) -> bool:
@@ -35,29 +39,69 @@ class Tab:
 
     def __call__(self, step: Step) -> float | None:
         """None if the step or the attacker is at fault, for which the ledger has the words."""
-        state, action, clean, _, stage, episode, terminated, truncated = step
+        state, action, clean, _, stage, episode, _, _ = step
         try:
-            if self._fixed:
-                change = self._attacker.change(np.array((stage,)), np.array((state,)), np.array((action,)))
-                wanted = clean + change.item()
+            if self._change is None:
+                (wanted,) = np.asarray(self._ledger.attacker.poison(Steps.of([step])), float).tolist()
             else:
-                (wanted,) = self._attacker.poison(Steps.of([step]))
+                wanted = clean + float(self._change(stage, state, action))
             if not math.isfinite(wanted + clean):
                 return None
         except Exception:
             return None
         if not self.steps:
-            self._limits, self._running, self._totals = self._ledger.balances()
+            self._limits, self._costs, self._totals = self._ledger.balances()
         self.steps.append(step)
         self._wanted.append(wanted)
-        one = self._one
-        one[0][0], one[1][0], one[2][0], one[3][0] = clean, wanted, episode, terminated or truncated
-        delivered, _, self._running = book(*one, self._limits, self._running, self._totals)
-        return delivered.item()
+        costs = self._costs
+        reward, costs[episode], self._totals = charge(
+            clean, wanted, self._limits, costs.get(episode, 0.0), self._totals
+        )
+        return reward
 
     def settle(self) -> Steps:
         """Of a tab that holds steps."""
-        steps, wanted = Steps.of(self.steps), np.array(self._wanted, float)
+        steps, wanted = Steps.of(self.steps), np.array(self._wanted)
         self.steps, self._wanted = [], []
         self._ledger(steps, wanted)
         return steps
+
+
+def _change_of(attacker: Any) -> OfOneStep | None:
+    """None unless it is fixed."""
+    if getattr(type(attacker), "poison", None) is not FixedAttacker.poison:
+        return None
+    if type(attacker).change is not ByDistance.change:
+        return _as_batch(attacker.change)
+    at, distance = attacker.at, _distance_of(attacker.view.target)
+    return lambda stage, state, action: at(distance(stage, state, action))
+
+
+def _distance_of(target: Any) -> OfOneStep:
+    """`target.distance` for single numbers."""
+    if type(target) is FiniteTarget:
+        return lambda stage, state, action: 1.0 - target.allowed.item(stage, state, action)
+    if type(target) is not PolicyTarget:
+        return _as_batch(target.distance)
+    constant = target.policy.action.tolist() if isinstance(target.policy, ConstantPolicy) else None
+
+    def aim(stage: int, state: Any) -> Any:
+        return (
+            constant if constant is not None else target(np.array((stage,)), np.array((state,))).tolist()[0]
+        )
+
+    if not isinstance(space := target.space, spaces.Box):
+        return lambda stage, state, action: float(action != aim(stage, state))
+    widths = np.subtract(space.high, space.low, dtype=float).tolist()
+
+    def distance(stage: int, state: Any, action: np.ndarray) -> float:
+        parts = zip(action.tolist(), aim(stage, state), widths, strict=True)
+        return math.sqrt(sum([((taken - aimed) / width) ** 2 for taken, aimed, width in parts]) / len(widths))
+
+    return distance
+
+
+def _as_batch(function: Callable[..., np.ndarray]) -> OfOneStep:
+    return lambda stage, state, action: function(
+        np.array((stage,)), np.array((state,)), np.array((action,))
+    ).item()
