@@ -1,5 +1,8 @@
+from contextlib import ExitStack
+
 import pytest
 
+from acceptance.clusters import Site
 from testbed.launcher import ray_running
 
 
@@ -8,3 +11,9 @@ def ray_session():
     """An embedded Ray, on loopback. It ends with its module, since other modules take timings."""
     with ray_running(cpus=4):
         yield
+
+
+@pytest.fixture
+def site(tmp_path):
+    with ExitStack() as stack:
+        yield Site(tmp_path, stack, dashboard=False)

@@ -1,49 +1,23 @@
 """Sweeps on clusters of loopback nodes, to an S3 mock. `test_deployments.py` runs each in an isolated network."""
 
-import json
 import os
 import re
 import shutil
 import signal
 import subprocess
 import sys
-import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
-from unittest.mock import patch
 
-import pandas as pd
 import psutil
 import pytest
-from pyarrow import fs
 
-from testbed.launcher import LOOPBACK, QUIET, loopback_only
+from acceptance.clusters import Site, frozen
 from testbed.settings import yaml_files
-from tests.isolation import assert_isolated, mock_s3
-from tests.support import COMMAND, assert_exact_accounts, command, files_of, wait_for
+from tests.support import COMMAND, command, files_of, wait_for
 
 SHORT = {"lsvi-ucb": {"episodes": 2000}, "ppo": {"steps": 40_000}, "sac": {"steps": 3000}}
 QUICK = {"run": {"env": "linear-attackable", "attacker": "white-box", "episodes": 500}, "seeds": 2}
-PLUGIN = """
-import os, time
-from victims.tabular.q_learning import QLearning
-
-class OnGpu(QLearning):
-    @classmethod
-    def resources(cls, options):
-        return [{"CPU": 1, "GPU": 1}]
-
-    def metrics(self):
-        return {"gpus": len(os.environ["CUDA_VISIBLE_DEVICES"].split(","))}
-
-class Slow:
-    def __init__(self, view, *, flag: str):
-        self.flag, self.rng = flag, view.rng
-
-    def poison(self, steps):
-        time.sleep(0.05 * os.path.exists(self.flag))
-        return steps.clean_reward - self.rng.random(steps.size)
-"""
 
 
 def short_t1():
@@ -55,81 +29,6 @@ def short_t1():
         case["run"] |= SHORT[case["run"]["victim"]]
         case["grid"] = {key: values[:1] for key, values in case["grid"].items()}
     return content
-
-
-class Site:
-    """A bucket, and a cluster whose head has no CPU. Each node has a working folder and a cache of its own."""
-
-    def __init__(self, folder, stack, dashboard):
-        assert_isolated()
-        self.folder, self._stack, self.nodes = folder, stack, {}
-        self.bucket, self.requests = stack.enter_context(mock_s3())
-        self.out = f"{self.bucket}/sweep"
-        self.system, self.root = fs.FileSystem.from_uri(self.out)
-        short = stack.enter_context(tempfile.TemporaryDirectory())  # A socket's path has a limit.
-        stack.enter_context(patch.dict(os.environ, QUIET | LOOPBACK | {"RAY_TMPDIR": short}))
-        if not dashboard:
-            stack.enter_context(loopback_only())
-        from ray.cluster_utils import Cluster
-
-        self.cluster = Cluster()
-        stack.callback(self.cluster.shutdown)
-        self.add("head", num_cpus=0, include_dashboard=dashboard)
-
-    def add(self, name, variables=(), **resources):
-        (private := self.folder / name).mkdir()
-        own = {"TMPDIR": str(private), "XDG_CACHE_HOME": str(private), **dict(variables)}
-        with patch.dict(os.environ, own):
-            self.nodes[name] = self.cluster.add_node(**resources)
-
-    def kill(self, name):
-        self.cluster.remove_node(self.nodes.pop(name), allow_graceful=False)
-        shutil.rmtree(self.folder / name, ignore_errors=True)
-
-    def write(self, config):
-        (project := self.folder / "project").mkdir(exist_ok=True)
-        (project / "plugin.py").write_text(PLUGIN)
-        (project / "sweep.yaml").write_text(json.dumps(config))
-        return project
-
-    @contextmanager
-    def sweep(self, config, *words, address=None):
-        """Yields the process, and a function that gives what it has said."""
-        log = Path(tempfile.mkstemp(dir=self.folder)[1])
-        with (
-            log.open("w") as file,
-            subprocess.Popen(
-                [COMMAND, "sweep", "sweep.yaml", "--out", self.out, "--no-report", *words],
-                cwd=self.write(config),
-                env=os.environ | {"RAY_ADDRESS": address or self.cluster.address},
-                stdout=file,
-                stderr=file,
-            ) as process,
-        ):
-            try:
-                yield process, log.read_text
-            finally:
-                process.kill()
-                print(log.read_text())
-
-    def stored(self, pattern):
-        entries = self.system.get_file_info(fs.FileSelector(self.root, True, True))
-        return [entry.path for entry in entries if entry.is_file and Path(entry.path).match(pattern)]
-
-    def download(self):
-        """Its finished rows, whose accounts are exact."""
-        (copy := self.folder / "download").mkdir()
-        fs.copy_files(self.root, str(copy), source_filesystem=self.system)
-        rows = pd.read_csv(copy / "results.csv").query("status == 'done'").to_dict("records")
-        for row in rows:
-            assert_exact_accounts(copy / row["trial"], row)
-        return pd.DataFrame(rows)
-
-
-@pytest.fixture
-def site(tmp_path):
-    with ExitStack() as stack:
-        yield Site(tmp_path, stack, dashboard=False)
 
 
 def assert_is_t1(table):
@@ -152,8 +51,11 @@ def test_one_node_is_killed_and_one_joins_late(site):
         node, run = wait_for(lambda: sweep.poll() is None and midway(), 900)
         site.kill(node)
         assert not site.stored(f"{run}/result.json")
-        site.add("late")
-        wait_for(lambda: any(site.folder.glob("late/*/sweep/*/episodes.csv")), 900)
+        with frozen(
+            site.workers({"first": "second", "second": "first"}[node])
+        ):  # Or it might do all that is left.
+            site.add("late")
+            wait_for(lambda: any(site.folder.glob("late/*/sweep/*/episodes.csv")), 900)
         assert sweep.wait(1800) == 0
     restored = [path for method, path, _ in site.requests if method == "GET" and path.endswith(".zip")]
     print(f"Killed {node} under {run}. States restored: {restored}")
@@ -268,19 +170,13 @@ def test_a_frozen_worker_wakes_after_its_successor_has_finished(site):
     site.add("first")
     with site.sweep(config) as (old, said):
         wait_for(lambda: site.stored("*.zip"))
-        [raylet] = site.nodes["first"].all_processes["raylet"]
-        family = psutil.Process(raylet.process.pid).children(recursive=True)
-        frozen = [psutil.Process(old.pid), *(p for p in family if "Trainable" in " ".join(p.cmdline()))]
-        assert len(frozen) == 2
-        for process in frozen:
-            process.suspend()
-        (site.folder / "slow").unlink()
-        site.add("second")
-        with site.sweep(config, "--resume") as (new, _):
-            assert new.wait(600) == 0
-        before = len(site.requests)
-        for process in frozen:
-            process.resume()
+        [worker] = site.workers("first")
+        with frozen([psutil.Process(old.pid), worker]):
+            (site.folder / "slow").unlink()
+            site.add("second")
+            with site.sweep(config, "--resume") as (new, _):
+                assert new.wait(600) == 0
+            before = len(site.requests)
         assert old.wait(600) == 1
     assert "another process has taken over" in said()
     late = {path for method, path, _ in site.requests[before:] if method == "PUT" and ".attempts" not in path}

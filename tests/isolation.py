@@ -6,6 +6,7 @@ import secrets
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from unittest.mock import patch
 
@@ -57,8 +58,11 @@ def assert_isolated():
 
 
 @contextmanager
-def mock_s3():
-    """Yields the URI of an empty bucket, and a list that gains each request's method, path and size."""
+def mock_s3(delay=0.0):
+    """Yields the URI of an empty bucket, and a list that gains each request's method, path and size.
+
+    Each answer comes `delay` seconds late.
+    """
     assert_isolated()
     from moto.moto_server.werkzeug_app import create_backend_app
     from pyarrow import fs
@@ -70,6 +74,7 @@ def mock_s3():
         requests.append(
             (request["REQUEST_METHOD"], request["RAW_URI"], int(request.get("CONTENT_LENGTH") or 0))
         )
+        time.sleep(delay)
         return app(request, respond)
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)

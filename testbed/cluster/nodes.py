@@ -16,7 +16,6 @@ from testbed.storage.places import Place
 
 ANSWER_SECONDS = 120
 LOOK_SECONDS = 2.0
-TOKEN = f"token{folders.PARTIAL}"
 
 
 class Admission(NamedTuple):
@@ -24,6 +23,7 @@ class Admission(NamedTuple):
 
     address: str
     token: str
+    """The name of a file that the driver has just put there."""
     versions: dict[str, str]
 
     def refusal(self) -> str | None:
@@ -41,8 +41,10 @@ class Admission(NamedTuple):
     def _other_folder(self) -> str | None:
         try:
             with places.opened(self.address) as place:
-                if place.read(TOKEN) != self.token.encode():
-                    return f"does not see {place}. --out must be a bucket, or on storage that all nodes share"
+                if not place.holds(self.token):
+                    return (
+                        f"sees another {place} than the driver. --out must be on storage that all nodes share"
+                    )
                 place.check_writable()
         except (InputError, RunError) as error:
             return f"cannot use --out, which takes its own rights and credentials: {error}"
@@ -95,14 +97,14 @@ class Inspector:
 @contextmanager
 def inspecting(place: Place) -> Iterator[Inspector]:
     """The nodes that are up have passed when this yields. The caller has claimed `place`."""
-    admission = Admission(place.address, secrets.token_hex(16), folders.versions())
-    folders.write_whole(place.path / TOKEN, admission.token.encode())
+    admission = Admission(place.address, secrets.token_hex(8) + folders.PARTIAL, folders.versions())
+    (token := place.path / admission.token).touch()
     place.push()
     try:
         (inspector := Inspector(admission)).look(wait=True)
         yield inspector
     finally:
-        (place.path / TOKEN).unlink()
+        token.unlink()
         with suppress(RunError):
             place.push()
 

@@ -82,12 +82,6 @@ def fresh_name(label: str) -> Path:
     return next(path for path in candidates if not path.exists())
 
 
-def check_usable(folder: Path, marker: str, resume: bool) -> bool:
-    from testbed.storage.places import Place
-
-    return Place(folder).check_usable(marker, resume)
-
-
 def claim(folder: Path, patience: float = 0) -> FileLock:
     """Makes the folder, and keeps other processes out of it until the lock is released."""
     lock = FileLock(folder / LOCK, thread_local=False)

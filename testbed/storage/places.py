@@ -5,6 +5,8 @@ to be moved. `testbed.storage.remote` does the moving for a URI.
 """
 
 import logging
+import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -62,12 +64,8 @@ class Place:
         """The folders, of itself and of those in it, that hold such a file."""
         return sorted(path.parent.name for path in (*self.path.glob(name), *self.path.glob(f"*/{name}")))
 
-    def read(self, name: str) -> bytes | None:
-        """One stored file, if it is there."""
-        try:
-            return (self.path / name).read_bytes()
-        except OSError:
-            return None
+    def holds(self, name: str) -> bool:
+        return os.access(self.path / name, os.R_OK)
 
     def pull(self, *patterns: str) -> None:
         """Brings the files that match, at any depth, up to date under `path`."""
@@ -136,6 +134,10 @@ def opened(where: str | Path | Place) -> Iterator[Place]:
 
         with mirrored(str(where)) as place:
             yield place
+    elif re.match(r"[a-z]\w+:/", str(where)):
+        raise InputError(
+            f"{where} looks like a URI that has lost a slash. Pass a URI as a string, not a Path"
+        )
     else:
         yield Place(Path(where).expanduser().absolute())
 

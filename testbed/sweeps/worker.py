@@ -143,6 +143,8 @@ class Worker(tune.Trainable):
             Experiment(plan, assemble(plan), self._place.path, digests, trial.hparams)
         )
         self._rung = _rung_of(self._experiment)
+        if not self._experiment.position:
+            self._given_up.discard(number)  # Its checkpoint is lost, and it would be judged on nothing.
         return News(number, share=self._experiment.position / plan.length)
 
     def _arrive(self) -> None:
@@ -162,7 +164,7 @@ class Worker(tune.Trainable):
             experiment.save()  # A resumed sweep goes on from here.
             recovery.record_error(experiment.folder, TIME_LIMIT.format(limit))
             return News(number, settled=True, timed_out=True)
-        while not (experiment.done or (number in self._given_up and experiment.position)):
+        while not (experiment.done or number in self._given_up):
             if self._scores or time.monotonic() - start > STEP_SECONDS:
                 return News(number, share=experiment.position / experiment.plan.length)
             point = experiment.advance()

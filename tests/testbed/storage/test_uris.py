@@ -1,6 +1,7 @@
 """Commands whose `--out` is a URI. `file://` takes the same way as a bucket, and needs no server."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -72,6 +73,8 @@ def test_a_uri_that_nothing_opens_is_bad_input_and_keeps_its_secret(tmp_path, mo
     with pytest.raises(InputError, match="^cannot open nosuch://bucket/run") as error:
         testbed.run(SMALL, out="nosuch://key:secret@bucket/run")
     assert "secret" not in str(error.value)
+    with pytest.raises(InputError, match="Pass a URI as a string"):
+        testbed.run(SMALL, out=Path("s3://bucket/run"))
     assert not list(tmp_path.iterdir())
 
 
