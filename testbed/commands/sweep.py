@@ -49,7 +49,7 @@ def sweep(
             if report:
                 from testbed.commands.report import report as write_report
 
-                write_report(place.location())
+                write_report(place, run_code=True)
         results = table.collect(place.path)
     results.attrs["folder"] = place.location()
     return results
