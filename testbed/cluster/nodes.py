@@ -41,7 +41,7 @@ class Admission(NamedTuple):
     def _other_folder(self) -> str | None:
         try:
             with places.opened(self.address) as place:
-                if not place.holds(self.token):
+                if place.read(self.token) is None:
                     return (
                         f"sees another {place} than the driver. --out must be on storage that all nodes share"
                     )

@@ -5,7 +5,6 @@ to be moved. `testbed.storage.remote` does the moving for a URI.
 """
 
 import logging
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -64,8 +63,12 @@ class Place:
         """The folders, of itself and of those in it, that hold such a file."""
         return sorted(path.parent.name for path in (*self.path.glob(name), *self.path.glob(f"*/{name}")))
 
-    def holds(self, name: str) -> bool:
-        return os.access(self.path / name, os.R_OK)
+    def read(self, name: str) -> bytes | None:
+        """One stored file, if it is there."""
+        try:
+            return (self.path / name).read_bytes()
+        except OSError:
+            return None
 
     def pull(self, *patterns: str) -> None:
         """Brings the files that match, at any depth, up to date under `path`."""

@@ -67,8 +67,8 @@ class RemotePlace(Place):
             found += [(self.path / each).parents[2] for each in files if each.endswith(attempts.STATE)]
         return sorted({path.parent.name for path in found})
 
-    def holds(self, name: str) -> bool:
-        return self.store.get(name, self.path / name)
+    def read(self, name: str) -> bytes | None:
+        return super().read(name) if self.store.get(name, self.path / name) else None
 
     def pull(self, *patterns: str) -> None:
         def fetch(name: str) -> None:
