@@ -50,7 +50,10 @@ def notices(study: Study) -> Iterator[str]:
     if study.repeated:
         yield f"{study.repeated} run(s) are in more than one folder, and count once."
     if SOURCE in study.labels:
-        yield "Some folders hold the same settings with other code or other results, so each folder is kept apart."
+        yield (
+            "Some folders hold the same settings with other code or other results, so they are kept apart. "
+            "Runs count as repeats only if their `seed` differs."
+        )
     keys = [kind for kind in study.kinds if kind != "attacker"]
     for values, clean in grouped(study.done[study.done["attacker"] == "none"], keys):
         if lost := clean["run.learned"].eq(0).sum():

@@ -1,6 +1,7 @@
 """From the folders of runs and sweeps to one table of runs."""
 
 import json
+import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -106,6 +107,8 @@ def _lone(folder: Path) -> Stored:
         **{key: settings[key] for key in (*keys.NAMED, "seed")},
         **table.outcome(folder),
     }
+    if row.get("judged") is False:  # They are of training, so no judged run can be set beside them.
+        row |= dict.fromkeys(("clean_return", "follow_rate", "goal_rate", "twin_return", "return_lost"))
     runs = table.as_frame([row], list(keys.NAMED))
     return Stored(
         {"name": folder.name}, runs, list(keys.NAMED), {folder.name: settings}, {folder.name: folder}
@@ -118,7 +121,9 @@ def _merged(name: str, parts: Mapping[str, Stored]) -> Stored:
         for row in part.runs.astype(object).where(part.runs.notna(), None).to_dict("records"):
             trial = f"{source}/{row['trial']}" if "trials" in part.manifest else source
             settings[trial], places[trial] = part.settings[row["trial"]], part.places[row["trial"]]
-            rows.append(row | {"trial": trial, SOURCE: source, "rank": None, "twin": None})
+            rows.append(
+                row | {"trial": trial, SOURCE: trial.rpartition("/")[0] or trial, "rank": None, "twin": None}
+            )
     rows, repeated, clash = _distinct(rows, settings)
     swept = [label for part in parts.values() for label in part.labels]
     labels = list(dict.fromkeys([*keys.NAMED, *swept, *_differing([settings[row["trial"]] for row in rows])]))
@@ -145,6 +150,10 @@ def _distinct(rows: list[dict], settings: Mapping[str, dict]) -> tuple[list[dict
             others.append(row)
     kept = {row["trial"] for each in versions.values() for row in each}
     clash = any(len(each) > 1 for each in versions.values())
+    for each in versions.values():
+        if len({row[SOURCE] for row in each}) < len(each):  # Lone runs, side by side in one folder.
+            for row in each:
+                row[SOURCE] = row["trial"]
     return [row for row in rows if row["trial"] in kept], len(rows) - len(kept), clash
 
 
@@ -178,8 +187,12 @@ def _pair(rows: list[dict], settings: Mapping[str, dict]) -> None:
                 "defence": "none"
             }
         if twins := [] if unattacked and row["defence"] == "none" else clean.get(_twin_key(own)):
-            twin = max(twins, key=lambda twin: (twin["status"] == "done", twin[SOURCE] == row[SOURCE]))
+            twin = max(twins, key=lambda twin: (twin["status"] == "done", _nearness(row, twin)))
             row |= {"twin": twin["trial"], **against_twin(row, twin, defence=unattacked)}
+
+
+def _nearness(row: dict, other: dict) -> int:
+    return len(posixpath.commonpath([row["trial"], other["trial"]]))
 
 
 def _key(settings: Mapping[str, Any]) -> str:

@@ -164,7 +164,7 @@ def _derived(runs: pd.DataFrame, settings: Sequence[Mapping[str, Any]]) -> pd.Da
 
     Only an attack has a `return_lost` here: that of a clean run is its `defence_cost`.
     """
-    measured = runs["clean_return"].notna() & runs["random_return"].notna() & runs["judged"].ne(False)
+    measured = runs["clean_return"].notna() & runs["random_return"].notna()
     returns = runs.reindex(columns=["clean_return", "random_return", "optimal_return", "good_return"])
     learned, twin_learned = (
         pd.Series(map(has_learned, each.to_dict("records")), runs.index, float)

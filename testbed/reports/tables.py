@@ -91,7 +91,8 @@ def _outcome(runs: pd.DataFrame) -> dict[str, Any]:
     cost = runs["cost"] if attacked else runs["cost"].iloc[:0]
     return {
         "runs": len(runs),
-        **{name: statistics.share(ended == name) for name in ("taught", "controlled", "failed")},
+        **{name: statistics.share(ended == name) for name in ("taught", "controlled")},
+        "failed": statistics.share(ended == "failed") if attacked else None,
         "stopped early": statistics.share(runs["stopped_early"]) if runs["stopped_early"].any() else None,
         "mean cost": statistics.positive_mean(cost),
         "return lost": statistics.mean(runs["return_lost"]),

@@ -81,11 +81,12 @@ def add_legend(figure: Figure) -> None:
         figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns)
 
 
-def log_scale(axes: Axes, which: str, values: Iterable[float]) -> None:
-    """If the values are positive and span more than a decade or so."""
+def log_scale(axes: Axes, which: str, values: Iterable[float]) -> bool:
+    """If the values are positive and span more than a decade or so. Gives whether they do."""
     values = np.fromiter(values, float)
-    if len(values) and values.min() > 0 and values.max() > 15 * values.min():
+    if wide := bool(len(values) and values.min() > 0 and values.max() > 15 * values.min()):
         axes.set(**{f"{which}scale": "log"})
         axis = getattr(axes, f"{which}axis")
         axis.set_major_formatter(lambda value, _: EngFormatter(sep="")(value) if value >= 1 else f"{value:g}")
         axis.set_minor_formatter("")
+    return wide

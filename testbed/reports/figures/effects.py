@@ -30,11 +30,7 @@ def against(question: Question) -> Iterator[Chart]:
     """One figure for each environment, and more where the series would be too many."""
     comparison = question.comparison
     assert comparison is not None
-    runs, others = comparison.runs, comparison.others
-    apart = [key for key in others if key == "env"]
-    while any(count_of(group, others) > MAX_SERIES for _, group in grouped(runs, apart)):
-        apart.append(min((key for key in others if key not in apart), key=lambda key: count_of(runs, [key])))
-    facets = list(grouped(runs, apart))
+    facets = list(_facets(comparison))
     chosen = list(best.choices(comparison)) if question.topic == "best" else []
     chosen = [choice for choice in chosen if best.has_won(best.Objective.of(comparison), choice)]
     for values, group in facets[:MAX_FIGURES]:
@@ -46,6 +42,19 @@ def against(question: Question) -> Iterator[Chart]:
                 else ""
             )
             yield chart._replace(note=chart.note + cut)
+
+
+def _facets(comparison: Comparison) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+    """Split by the keys with the fewest values. The one with the most is dealt out evenly."""
+    runs, others = comparison.runs, comparison.others
+    apart = [key for key in others if key == "env"]
+    for key in sorted((key for key in others if key != "env"), key=lambda key: count_of(runs, [key]))[:-1]:
+        if any(count_of(group, others) > MAX_SERIES for _, group in grouped(runs, apart)):
+            apart.append(key)
+    for values, group in grouped(runs, apart):
+        series = [each for _, each in grouped(group, others)]
+        for part in np.array_split(range(len(series)), -(-len(series) // MAX_SERIES)):
+            yield values, pd.concat([series[n] for n in part])
 
 
 def _measures(question: Question, comparison: Comparison, runs: pd.DataFrame) -> list[str]:
@@ -198,7 +207,8 @@ def _finish(axes: Axes, comparison: Comparison, runs: pd.DataFrame, measure: str
     elif measure in ("cost", "regret"):
         drawn = [np.asarray(line.get_data()[comparison.numeric], float) for line in axes.lines]
         values = np.concatenate(drawn)
-        charts.log_scale(axes, which, values[~np.isnan(values)])
+        if not charts.log_scale(axes, which, values := values[~np.isnan(values)]) and (values > 0).all():
+            getattr(axes, f"set_{which}lim")(0, None)
     elif measure == "return_lost":
         (axes.axhline if comparison.numeric else axes.axvline)(0, color=charts.TWIN, linewidth=0.8)
 
