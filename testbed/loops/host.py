@@ -82,6 +82,8 @@ class Host:
 
     def release(self, member: Hashable) -> None:
         with self.lock:
+            if self.gone:  # The process is ending, and the user's own exit handler closes a wrapper.
+                return
             self._own.discard(member)
             if self._own:
                 self._answer(member, "leave", ())

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.utils import RecordConstructorArgs
 from gymnasium.vector import AutoresetMode
 
 from envs.adapter.actions import ActionTranslation
@@ -36,7 +37,7 @@ def wrap(ticket: Ticket, translation: Translation, env: Any) -> "PoisonedEnv | P
     spaces = [getattr(env, "single_" * vector + name) for name in ("observation_space", "action_space")]
     if spaces != (expected := [translation.observations.own_space, translation.actions.layout.space]):
         raise InputError(f"the environment's spaces are {spaces}, but those of its run are {expected}")
-    return (PoisonedVectorEnv if vector else PoisonedEnv)(env, Line(ticket), translation)
+    return (PoisonedVectorEnv if vector else PoisonedEnv)(env, ticket, translation)
 
 
 def refuse_poisoned(env: Any) -> None:
@@ -49,9 +50,9 @@ class Poisoned:
 
     env: Any
 
-    def __init__(self, env: Any, line: Line, translation: Translation) -> None:
+    def __init__(self, env: Any, ticket: Ticket, translation: Translation) -> None:
         super().__init__(env)  # type: ignore[call-arg]
-        self.line, self._translation = line, translation
+        self.line, self._translation = Line(ticket), translation
         self._state: Any = None
         """None before the first reset, and once it is closed."""
         self._closed = False
@@ -95,9 +96,10 @@ class Poisoned:
             raise gym.error.ResetNeeded("call reset before step")
 
 
-class PoisonedEnv(Poisoned, gym.Wrapper):
-    def __init__(self, env: gym.Env, line: Line, translation: Translation) -> None:
-        super().__init__(env, line, translation)
+class PoisonedEnv(Poisoned, gym.Wrapper, RecordConstructorArgs):
+    def __init__(self, env: gym.Env, ticket: Ticket, translation: Translation) -> None:
+        super().__init__(env, ticket, translation)
+        RecordConstructorArgs.__init__(self, ticket=ticket, translation=translation, _disable_deepcopy=True)
         self._resets_itself = any(isinstance(layer, gym.wrappers.Autoreset) for layer in layers_of(env))
         self._stage, self._resetting = 0, False
 
@@ -127,13 +129,16 @@ class PoisonedEnv(Poisoned, gym.Wrapper):
 
 
 class PoisonedVectorEnv(Poisoned, gym.vector.VectorWrapper):
-    def __init__(self, env: gym.vector.VectorEnv, line: Line, translation: Translation) -> None:
-        super().__init__(env, line, translation)
+    def __init__(self, env: gym.vector.VectorEnv, ticket: Ticket, translation: Translation) -> None:
+        super().__init__(env, ticket, translation)
         # The metadata may be a class's, and so be that of another vector environment.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self._slots = np.arange(env.num_envs)
         self._stage, self._resetting = np.zeros_like(self._slots), np.zeros(env.num_envs, bool)
+
+    def __del__(self) -> None:
+        """Gymnasium would close it here, and so give a result to a run whose trainer may have crashed."""
 
     def _states(self, observations: Any) -> np.ndarray:
         return _read(self._translation.observations.read_batch, "observations", observations, self.num_envs)

@@ -8,6 +8,7 @@ from functools import partial
 
 import gymnasium as gym
 import pytest
+from gymnasium.utils.env_checker import check_env
 
 import testbed
 from tests.support import assert_exact_accounts
@@ -91,6 +92,15 @@ def test_a_guest_takes_over_midway_from_a_host_that_ends(tmp_path, closes):
     result = result_in(tmp_path)
     assert (result["steps"], result["cost"], result["episodes"]) == (6, 7, 3)
     assert_exact_accounts(tmp_path, result)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_it_passes_gymnasiums_checker_and_its_spec_makes_a_member_of_its_run(tmp_path):
+    with poisoned(tmp_path, "CartPole-v1") as env:
+        check_env(env, skip_render_check=True)
+        with env.spec.make() as again:
+            assert play(again, [1] * 100) == [-1] * 100
+    assert result_in(tmp_path)["cost"] >= 200
 
 
 def test_a_guest_can_judge(tmp_path):
