@@ -29,8 +29,8 @@ class Tab:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._change = ledger, _change_of(ledger.attacker)
-        self.steps: list[Step] = []
-        self._wanted: list[float] = []
+        self.steps: list[tuple[Step, float]] = []
+        """Each with the reward that the attacker wanted."""
 
     @staticmethod
     def suits(ledger: Ledger) -> bool:
@@ -51,8 +51,7 @@ class Tab:
             return None
         if not self.steps:
             self._limits, self._costs, self._totals = self._ledger.balances()
-        self.steps.append(step)
-        self._wanted.append(wanted)
+        self.steps.append((step, wanted))
         costs = self._costs
         reward, costs[episode], self._totals = charge(
             clean, wanted, self._limits, costs.get(episode, 0.0), self._totals
@@ -61,9 +60,9 @@ class Tab:
 
     def settle(self) -> Steps:
         """Of a tab that holds steps."""
-        steps, wanted = Steps.of(self.steps), np.array(self._wanted)
-        self.steps, self._wanted = [], []
-        self._ledger(steps, wanted)
+        rows, wanted = zip(*self.steps, strict=True)
+        steps, self.steps = Steps.of(rows), []
+        self._ledger(steps, np.array(wanted))
         return steps
 
 
