@@ -15,6 +15,7 @@ import numpy as np
 import ray
 import torch
 from ray._private import auto_init_hook
+from ray.air._internal import torch_utils
 from ray.exceptions import RayTaskError
 from ray.rllib.algorithms import algorithm
 from ray.rllib.env import env_runner_group
@@ -56,6 +57,8 @@ def never_starting_ray() -> Iterator[None]:
             patches.enter_context(patch.object(auto_init_hook, "enable_auto_connect", False))
             for module in (algorithm, env_runner_group, trainable):
                 patches.enter_context(patch.object(module, "ray", _AbsentRay("ray")))
+            # Told that Ray has assigned it no GPU, a learner takes the config's `local_gpu_idx`.
+            patches.enter_context(patch.object(torch_utils, "get_devices", list))
         yield
 
 
@@ -79,7 +82,10 @@ def _swap(states: tuple[Any, ...]) -> tuple[Any, ...]:
     random.setstate(states[0])
     np.random.set_state(states[1])  # noqa: NPY002
     torch.set_rng_state(torch.tensor(states[2]))
-    return before
+    on_gpu = torch.cuda.get_rng_state().numpy() if torch.cuda.is_initialized() else None
+    if on_gpu is not None and states[3] is not None:
+        torch.cuda.set_rng_state(torch.tensor(states[3]))
+    return *before, on_gpu
 
 
 class GlobalGenerators:
@@ -90,6 +96,7 @@ class GlobalGenerators:
             random.Random(seed).getstate(),
             np.random.RandomState(seed).get_state(),
             torch.Generator().manual_seed(seed).get_state().numpy(),
+            None,  # The GPU's, which RLlib seeds when it first uses it.
         )
 
     @contextmanager

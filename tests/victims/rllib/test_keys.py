@@ -69,7 +69,7 @@ _PRIORITISED = {"replay_buffer_config.type": "PrioritizedEpisodeReplayBuffer"}
 )
 def test_it_switches_to_the_stock_components(name, key, value, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    plan = plan_of(name, merge({key: value}))
+    plan = plan_of(name, merge({key: value, "num_env_runners": 1}))
     assert key in plan.stock_for and plan.config.algo_class.__name__ == f"Stock{name.upper()}"
 
 

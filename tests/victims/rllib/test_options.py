@@ -70,6 +70,8 @@ def test_a_gpu_is_refused_where_there_is_none_and_otherwise_given_to_the_learner
     VICTIMS["ppo"].check(FINITE, {"device": "cuda"})  # The run may be meant for another node.
     with pytest.raises(InputError, match="no GPU"):
         build("ppo", device="cuda")
+    with pytest.raises(InputError, match="is for remote runners"):
+        VICTIMS["ppo"].check(FINITE, {"num_gpus_per_env_runner": 1})
     kind = VICTIMS["ppo"]
     plan = kind._plan(FINITE, kind._resolve(FINITE, {"device": "cuda"}, 1), np.random.SeedSequence(0), 0)
     assert plan.stock_for == ["device"] and plan.config.num_gpus_per_learner == 1

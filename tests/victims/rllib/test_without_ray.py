@@ -31,6 +31,11 @@ try:
     build("ppo", num_env_runners=1)
 except RunError as error:
     print(error)
+from unittest.mock import patch
+from ray.rllib.utils.framework import get_device
+from victims.rllib.isolation import never_starting_ray
+with never_starting_ray(), patch("torch.cuda.device_count", lambda: 1), patch("torch.device", str):
+    assert get_device(victim.plan.config, 1) == "0"
 assert not ray.is_initialized()
 assert seen == {own} == {(ray.init, ray.put)}
 """

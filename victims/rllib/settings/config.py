@@ -69,6 +69,10 @@ def plan(
     family.configure(config, options)
     stock_for = [name for name, value in _ASKS_FOR_STOCK.items() if options.get(name) == value]
     stock_for += _beyond_tuned(config, table, settings)
+    if options["num_gpus_per_env_runner"] and not options["num_env_runners"]:
+        raise InputError(
+            "victim.num_gpus_per_env_runner is for remote runners, so it needs victim.num_env_runners"
+        )
     if options["device"] == "cuda":
         settings["num_gpus_per_learner"] = 1
     if stock_for:
