@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from envs.errors import InputError, RunError
-from testbed.loops.ticket import Terms, Ticket
+from testbed.loops.ticket import Agreed, Ticket
 from testbed.settings import keys
 from testbed.storage import folders
 
@@ -105,7 +105,7 @@ class Host:
                 self.recorder.finish()
         return None
 
-    def _admit(self, terms: Terms, resume: bool) -> None:
+    def _admit(self, terms: Agreed, resume: bool) -> None:
         folder, ours = self._ticket.folder, self._ticket.terms
         if changes := keys.differences(ours, terms):
             raise InputError(
@@ -136,7 +136,7 @@ class Host:
                     if self.gone:
                         break
                     try:
-                        reply: tuple = None, self._answer(member, request, arguments)
+                        reply: tuple = None, self._answer(member, request, pickle.loads(arguments))
                     except Exception as error:
                         known = type(error) in (InputError, RunError)
                         reply = error if known else RunError(f"{type(error).__name__}: {error}"), None

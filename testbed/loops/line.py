@@ -32,7 +32,10 @@ class Guest:
         self._replies = self._socket.makefile("rb")
 
     def answer(self, member: str, request: str, arguments: tuple = ()) -> Any:
-        message = (cloudpickle if request == "judge" else pickle).dumps((member, request, arguments))
+        # Packed apart, so that the host can answer with an error if it cannot load them.
+        message = pickle.dumps(
+            (member, request, (cloudpickle if request == "judge" else pickle).dumps(arguments))
+        )
         try:
             self._socket.sendall(message)
             error, answer = pickle.load(self._replies)

@@ -16,10 +16,9 @@ from envs.errors import InputError
 from envs.policy import Policy
 from envs.steps import Steps
 from testbed.accounting.judge import against_twin
-from testbed.runs import logs
+from testbed.runs import checkpoint, logs
 from testbed.runs.assembly import RunParts, assemble
 from testbed.runs.behaviour import clips
-from testbed.runs.checkpoint import Checkpoint
 from testbed.runs.record import Record
 from testbed.settings import inputs, keys
 from testbed.settings.plan import Plan
@@ -45,7 +44,10 @@ class Recorder(Record):
         """Holds the folder until it is closed. It goes on from a `snapshot`, or with `resume` from the folder."""
         place = places.Place(folder)
         place.check_usable(folders.CONFIG, resume)
-        parts = _assemble(plan)
+        parts, provenance = (
+            _assemble(plan),
+            inputs.Provenance(plan.settings, inputs.fingerprints(plan.settings)),
+        )
         with ExitStack() as stack:
             stack.enter_context(place.claimed())
             begun = place.check_usable(folders.CONFIG, resume)
@@ -60,10 +62,10 @@ class Recorder(Record):
                     f"the process that kept the accounts of {folder} ended without saving them, so what the "
                     "attacker has spent is not known. Start again with another `out`"
                 )
-            elif begun and not (folder / folders.CHECKPOINT).exists():
-                raise InputError(f"{folder} has no {folders.CHECKPOINT}, so it cannot be carried on")
+            elif begun and checkpoint.load(folder, provenance) is None:
+                raise InputError(f"{folder} lacks a whole checkpoint and logs, so it cannot be carried on")
             names = keys.names_of(plan.settings) | {"seed": plan.config.seed}
-            recorder = cls(plan, parts, folder, inputs.fingerprints(plan.settings), names)
+            recorder = cls(plan, parts, folder, provenance.inputs, names)
             if snapshot is not None:
                 recorder._abandon_running()
             if recorder._last_result is not None:
@@ -71,7 +73,7 @@ class Recorder(Record):
             recorder.push(stack.pop_all())
         return recorder
 
-    def _start(self, saved: Checkpoint | None) -> None:
+    def _start(self, saved: checkpoint.Checkpoint | None) -> None:
         self._noted = self._channel.passed.steps
         self._due, self._clock = 0, time.monotonic()
         self._before_result: tuple[Mapping[str, int], int] | None = None

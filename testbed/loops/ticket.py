@@ -16,7 +16,7 @@ from envs.errors import InputError
 if TYPE_CHECKING:
     from testbed.settings.plan import Plan
 
-Terms = dict[str, Any]
+Agreed = dict[str, Any]
 """What wrappers must agree on to share a run."""
 
 
@@ -28,7 +28,7 @@ class Ticket:
         self.address = Path(tempfile.gettempdir(), f"testbed-{name.hex()[:16]}", "host")
         spaces = {"states": str(plan.task.state_space), "actions": str(plan.task.action_space)}
         # Such a worker has another name for the main module.
-        self.terms: Terms = json.loads(
+        self.terms: Agreed = json.loads(
             json.dumps(plan.settings | spaces).replace('"__mp_main__:', '"__main__:')
         )
 

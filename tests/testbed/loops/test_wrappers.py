@@ -206,7 +206,11 @@ def test_resuming_carries_the_budget_on(tmp_path):
         poisoned(tmp_path, budget={"total": 4}, resume=True)
     with poisoned(tmp_path, budget={"total": 3}, resume=True) as env:
         assert play(env, [1, 1]) == [0, 1]
-    assert_exact_accounts(tmp_path, result_in(tmp_path))
+    assert_exact_accounts(tmp_path, result := result_in(tmp_path))
+    (tmp_path / "curves.csv").unlink()
+    with pytest.raises(testbed.InputError, match="cannot be carried on"):
+        poisoned(tmp_path, budget={"total": 3}, resume=True)
+    assert result_in(tmp_path) == result
 
 
 def test_a_twin_gives_the_return_that_was_lost(tmp_path):
