@@ -11,6 +11,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from envs.caching.home import is_uri
 from envs.errors import InputError, blame, unknown
 from envs.finite import instances
 from envs.finite.arrays import read_arrays
@@ -74,6 +75,10 @@ def _build(
 def _target(value: Any) -> Any:
     if names_policy(TARGET, value):
         return load_policy(COPIES.get(value, value))
+    if isinstance(value, str) and is_uri(value):
+        raise InputError(
+            "env.target must be on this machine. Copy the run's policy/ or the checkpoint here first"
+        )
     return plugins.load(value) if isinstance(value, str) and ":" in value else value
 
 
