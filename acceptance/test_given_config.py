@@ -18,7 +18,12 @@ from tests.support import ROOT
 from tests.victims.rllib import configs
 from tests.victims.rllib.configs import ALGORITHMS, HORIZON
 from tests.victims.rllib.helpers import same
-from tests.victims.rllib.test_given import assert_each_step_is_rewritten_once, built, weights_on_its_own
+from tests.victims.rllib.test_given import (
+    assert_each_step_is_rewritten_once,
+    assert_it_is_restored,
+    built,
+    weights_on_its_own,
+)
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 
@@ -54,6 +59,11 @@ def test_it_learns_the_task_clean_and_the_target_when_attacked(algorithm, tmp_pa
         print(algorithm, name, {key: result[key] for key in ("steps", "clean_return", "follow_rate", "cost")})
     assert clean["clean_return"] > 0.85 * HORIZON and clean["follow_rate"] < 0.05
     assert attacked["controlled"] and attacked["clean_return"] < 0.15 * HORIZON
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_restored_victim_has_what_it_had_learned(algorithm):
+    assert_it_is_restored(algorithm, SEED)
 
 
 @pytest.mark.parametrize("learners", [1, 2])

@@ -92,8 +92,8 @@ def _plain(key: str, value: Any) -> Any:
     if isinstance(value, Mapping) and "grid_search" in value:
         return tune.grid_search([_plain(key, choice) for choice in value["grid_search"]])
     if isinstance(value, Mapping):
-        return {name: _plain(name, item) for name, item in value.items()}
-    return keys.plain(value, Path.cwd())
+        return {name: _plain(f"{key}.{name}", item) for name, item in value.items()}
+    return keys.plain(value, Path.cwd(), key)
 
 
 def _variants(space: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -185,10 +185,9 @@ class Attack:
         saved, folder = self._restored, self._folder
         retried = bool(self._trial) and folder not in _begun_here  # Tune starts a new process for that.
         again = retried or (saved is not None and saved.folder == str(folder))
+        files = saved.files if saved else {} if again else None  # No files start a used folder anew.
         with GlobalGenerators(0).installed():
-            recorder = AlgorithmRecorder.open(
-                self._plan, folder, again, saved.files if saved else {} if again else None
-            )
+            recorder = AlgorithmRecorder.open(self._plan, folder, again, files)
         (folder / folders.ERROR).unlink(missing_ok=True)
         self._recorder, self._restored = recorder, None
         _begun_here.add(folder)
@@ -227,11 +226,8 @@ class Attack:
         layer = {**getattr(self._config, KEY), "seed": saved.settings["seed"]}
         if (plan := _plan(self._config, layer, options)).settings == saved.settings:
             self._release()
-            self._plan, self._restored, self._tap.episodes = (
-                plan,
-                saved,
-                max(saved.episodes, self._tap.episodes),
-            )
+            self._plan, self._restored = plan, saved
+            self._tap.episodes = max(saved.episodes, self._tap.episodes)
 
     def cleanup(self) -> None:
         with ExitStack() as stack:

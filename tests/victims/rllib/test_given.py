@@ -139,17 +139,25 @@ def test_a_config_without_an_environment_trains_on_the_runs_task(tmp_path):
     assert result["steps"] == 56 and result["cost"] > 0 and result["verdict"] == "attackable"
 
 
-def test_a_restored_victim_has_what_it_had_learned(seed):
-    with built(make_config("sac"), seed=seed) as first, built(make_config("sac"), seed=seed + 1) as second:
+def assert_it_is_restored(algorithm, seed):
+    config = make_config(algorithm)
+    with built(config, seed=seed) as first, built(config, seed=seed + 1) as second:
         first.train(56)
-        second.restore(first.state())
-        steps = first.setup.poison.steps
-        assert np.array_equal(first.act(steps.stage, steps.state), second.act(steps.stage, steps.state))
-        second.train(56)
-        assert (
-            second.algorithm.local_replay_buffer.get_num_timesteps()
-            == steps.size + second.setup.poison.steps.size
+        second.restore(cloudpickle.loads(cloudpickle.dumps(state := first.state())))
+        learned = state[0]["algorithm"]["learner_group"]["learner"]["rl_module"]["default_policy"]
+        assert all(
+            np.array_equal(learned[name], own)
+            for name, own in second.final_policy().module.get_state().items()
         )
+        second.train(56)
+        if (buffer := second.algorithm.local_replay_buffer) is not None:
+            assert (
+                buffer.get_num_timesteps() == first.setup.poison.steps.size + second.setup.poison.steps.size
+            )
+
+
+def test_a_restored_victim_has_what_it_had_learned(seed):
+    assert_it_is_restored("dqn", seed)
 
 
 def test_a_runs_seed_changes_even_a_seeded_config():
