@@ -18,13 +18,14 @@ from testbed.settings.inputs import fingerprints
 from testbed.settings.plan import make_plan
 from tests.support import ROOT, assert_exact_accounts
 from tests.testbed.runs.repeating import assert_repeats
+from tests.victims.rllib.helpers import build, same, weights
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 SMALL = {"name": "linear-attackable", "states": 4, "actions": 3, "dim": 4, "horizon": 3}
 SWING = {"name": "Pendulum-v1", "target": [1.0], "horizon": 50}
 CART = f"{ROOT}/examples/continuous_task.py:parked_cart"
-LEARNS_IN = {"ppo": 20_000, "sac": 4000, "dqn": 4000, "ctrl-ucb": 4000}
+LEARNS_IN = {"ppo": 20_000, "sac": 3000, "dqn": 4000, "ctrl-ucb": 4000}
 ON_GPU = {"device": "cuda"}
 ATTACK = {"attacker": "adaptive-target", "evaluation_episodes": 50}
 UNUSUAL = {"model_config": {"fcnet_activation": "elu"}, "scale_observations": "running"}
@@ -47,23 +48,29 @@ def halfway(folder, **settings):
 
 
 def devices_of(module):
-    return {weights.device.type for weights in module.parameters()}
+    return {each.device.type for each in module.parameters()}
 
 
 def learner_devices(victim):
     if hasattr(victim, "algorithm"):
         (answer,) = victim.algorithm.learner_group.foreach_learner(
-            lambda learner: {weights.device.type for weights in learner.module["default_policy"].parameters()}
+            lambda learner: {each.device.type for each in learner.module["default_policy"].parameters()}
         )
         return answer.get()
     return devices_of(victim.learner.actor) | devices_of(victim.learner.critics)
 
 
 def without_gpu(code, *arguments):
-    variables = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    program = f"import sys, torch, testbed\nassert not torch.cuda.is_available()\n{code}"
+    in_a_new_process(f"assert not torch.cuda.is_available()\n{code}", *arguments, CUDA_VISIBLE_DEVICES="")
+
+
+def in_a_new_process(code, *arguments, **variables):
+    """No Ray runs there."""
+    program = f"import sys, torch, testbed\n{code}"
     command = [sys.executable, "-c", program, *map(str, arguments)]
-    done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(
+        command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True, timeout=900
+    )
     assert done.returncode == 0, done.stderr[-3000:]
 
 
@@ -91,7 +98,8 @@ def test_it_learns_the_target_only_when_attacked_across_a_resume(name, tmp_path,
 )
 def test_a_seed_repeats_and_a_checkpoint_keeps_the_policy(name, env):
     steps = 4096 if name == "ppo" else 1400
-    testbed.check_victim({"name": name, **ON_GPU}, env=env, steps=steps)
+    victim = {"name": name, **ON_GPU}
+    in_a_new_process(f"testbed.check_victim({victim}, env={env}, steps={steps})")
 
 
 @pytest.mark.parametrize("name", ["ppo", "sac"])
@@ -109,7 +117,7 @@ def test_remote_runners_share_the_gpu(name, device, tmp_path, ray_session):
     with halfway(tmp_path, env=SMALL, victim=victim, steps=steps) as begun:
         runners = begun.algorithm.env_runner_group
         found = runners.foreach_env_runner(
-            lambda runner: {weights.device.type for weights in runner.module.parameters()},
+            lambda runner: {each.device.type for each in runner.module.parameters()},
             local_env_runner=False,
         )
         assert found == [{"cuda"}] * 2 and learner_devices(begun) == {device}
@@ -120,11 +128,22 @@ def test_remote_runners_share_the_gpu(name, device, tmp_path, ray_session):
 
 def test_a_target_and_features_are_trained_on_the_gpu_and_then_need_none(tmp_path, monkeypatch):
     monkeypatch.setenv("TESTBED_CACHE", str(tmp_path))
-    env, used = {"name": CART, **ON_GPU}, torch.cuda.memory_stats().get("allocation.all.allocated", 0)
-    certificate = testbed.certify(env, critical_budget=False)
-    assert torch.cuda.memory_stats()["allocation.all.allocated"] > used + 10_000
-    assert certificate.verdict == "attackable"
-    without_gpu(f"assert testbed.certify({env}, critical_budget=False).verdict == 'attackable'")
+    verdict = (
+        f"assert testbed.certify({ {'name': CART, **ON_GPU} }, critical_budget=False).verdict == 'attackable'"
+    )
+    in_a_new_process(f"{verdict}\nassert torch.cuda.memory_stats()['allocation.all.allocated'] > 10_000")
+    without_gpu(verdict)
+
+
+def test_a_victim_keeps_its_own_generator_on_the_gpu():
+    learned = []
+    for meddling in (False, True):
+        with build("sac", device="cuda") as victim:
+            victim.train(64)
+            torch.randn(5 * meddling, device="cuda")
+            victim.train(64)
+            learned.append(weights(victim))
+    assert same(*learned)
 
 
 def test_a_sweep_reserves_the_gpu_for_one_trial_at_a_time(tmp_path, ray_session):
