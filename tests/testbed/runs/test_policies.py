@@ -182,3 +182,18 @@ def test_a_damaged_or_later_file_is_refused(teachers, tmp_path):
     save_file({}, path, {"policy": json.dumps(header | {"format": 99})})
     with pytest.raises(InputError, match="later release"):
         testbed.load_policy(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["table", "network", "linear"])
+def test_a_stored_policy_acts_as_it_did(kind):
+    home = ROOT / "tests" / "stored" / "2" / "policies"
+    then = json.loads((home / "answers.json").read_text())[kind]
+    actions = testbed.load_policy(home / kind)(np.arange(8), then["state"])
+    np.testing.assert_allclose(actions, then["action"], atol=1e-5)
+
+
+def test_a_policy_loads_from_a_uri(teachers):
+    cells = np.indices((8, 16)).reshape(2, -1)
+    assert np.array_equal(
+        *(testbed.load_policy(where)(*cells) for where in (teachers[0], teachers[0].as_uri()))
+    )
