@@ -31,6 +31,8 @@ CLIPS = "clips"
 EPISODES = "episodes.json"
 NAMES = ("clean", "target", "learned")
 LONGEST_SECONDS = 180
+FILMS_ITSELF_AFTER = 30.0
+"""Seconds of training, beside which the one or two of filming do not count."""
 
 _one_trial_at_a_time = threading.Lock()
 """Trying an environment out borrows the global generators."""
@@ -76,7 +78,13 @@ def _made(make: Callable[[], gym.Env]) -> gym.Env:
     return make()
 
 
-def is_stock(env: str) -> bool:
+def films_itself(env: str, seconds: float) -> bool:
+    """Whether a run does not leave it to the report, which would need leave to make the environment or cannot."""
+    only_a_label = ":" not in env and env not in gym.registry  # Of one that a user's own trainer holds.
+    return not _is_stock(env) and (only_a_label or seconds >= FILMS_ITSELF_AFTER)
+
+
+def _is_stock(env: str) -> bool:
     """Whether making it runs only the testbed's code and Gymnasium's."""
     entry = getattr(gym.registry.get(env), "entry_point", None)
     return env in REGISTRY["env"] or (isinstance(entry, str) and entry.startswith("gymnasium.envs."))
@@ -89,7 +97,7 @@ def clips_of(folder: Path, run_code: bool = False, names: Sequence[str] = NAMES)
         if not (lacking := _noted(folder, [name for name in names if name not in images])):
             return Clips(images)
         env = dict(validate(Component, yaml_files.read(folder / folders.CONFIG).get("env")))
-        if is_stock(env["name"]):
+        if _is_stock(env["name"]):
             env.pop("target", None)  # It may be the user's code, or have moved. Its actions are noted.
         elif not run_code:
             return Clips(

@@ -22,8 +22,6 @@ from testbed.training.prepare import complete
 from victims import attributes
 from victims.base import Setup, Victim
 
-FILMS_ITSELF_AFTER = 30.0
-"""Seconds of training, beside which the one or two of filming do not count."""
 SAMPLE = 64
 """States on which a rebuilt victim must act as it did at the end of its run."""
 
@@ -37,8 +35,7 @@ def keep(folder: Path, plan: Plan, task: Task, policy: Policy, seconds: float) -
         if not policies.save_policy(folder, task, policy) and isinstance(owner, Victim):
             _save_numbers(folder, plan, owner)
     with _or_warn(f"{folder} has no clips"):
-        noted = clips.note_episodes(folder, task, policy)
-        if noted and seconds >= FILMS_ITSELF_AFTER and not clips.is_stock(plan.config.env.name):
+        if clips.note_episodes(folder, task, policy) and clips.films_itself(plan.config.env.name, seconds):
             clips.film(folder, task)
 
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 import testbed
-from testbed.runs.behaviour.clips import Clips, clips_of
+from testbed.runs.behaviour.clips import Clips, clips_of, films_itself
 from tests.support import files_of
 
 CORRIDOR = """
@@ -73,7 +73,7 @@ def test_clips_show_what_each_policy_does_once_the_users_code_may_run(corridor):
 
 def test_a_long_run_films_itself_and_outlives_its_renderer(corridor, monkeypatch, caplog):
     unfilmed = corridor("short")
-    monkeypatch.setattr("testbed.runs.behaviour.keeping.FILMS_ITSELF_AFTER", 0)
+    monkeypatch.setattr("testbed.runs.behaviour.clips.FILMS_ITSELF_AFTER", 0)
     assert clips_of(corridor("long")).images.keys() == {"target", "learned"}
     crashed = corridor("crashed", crashes=True)
     assert "has no clips" in caplog.text and "the renderer crashed" in caplog.text
@@ -105,3 +105,9 @@ def test_a_stock_task_is_filmed_without_a_display_or_its_targets_code(tmp_path, 
 def test_a_task_that_cannot_render_has_no_clips(tmp_path, seed):
     testbed.run(env="linear-attackable", episodes=10, out=tmp_path, seed=seed)
     assert clips_of(tmp_path) == Clips({}, None) and not (tmp_path / "clips").exists()
+
+
+def test_only_what_a_report_cannot_film_is_filmed_by_a_short_run():
+    names = ("frozen-lake", "CartPole-v1", "mine.py:Corridor", "CartPole-v1-modified")
+    assert [films_itself(name, 1) for name in names] == [False, False, False, True]
+    assert [films_itself(name, 100) for name in names] == [False, False, True, True]
