@@ -172,32 +172,40 @@ def paired(trials: list[Trial]) -> list[Trial]:
 
 
 def named(trials: list[Trial], sweep: str) -> list[Trial]:
-    """Gives those that have none a folder, named by a number and the labels that differ, and a row in HParams."""
-    first = trials[0].labels
-    differing = {
-        key for trial in trials for key in first | trial.labels if trial.labels.get(key) != first.get(key)
-    }
+    """Gives those that have none a folder, named by a number and the swept labels, and a row in HParams."""
+    swept = _swept(trials)
+    columns = swept.difference(REPEATS) or keys.COMPONENTS
     short = keys.short_names(
         value for trial in trials for key, value in trial.labels.items() if key in keys.NAMED
     )
-    rows = {_repeated(trial): trial.hparams for trial in trials if GROUP in trial.hparams}
-    sweep = next((row["sweep"] for row in rows.values()), f"{sweep}-{secrets.token_hex(3)}")
+    rows = {_setting(trial): trial.hparams for trial in trials if GROUP in trial.hparams}
+    sweep = next((row[GROUP].rpartition("/")[0] for row in rows.values()), f"{sweep}-{secrets.token_hex(3)}")
     numbers = (f"{n:0{len(str(len(trials) - 1))}}" for n in count(sum(bool(trial.name) for trial in trials)))
 
     def introduced(trial: Trial) -> Trial:
         number = next(numbers)
         labels = {key: short[v] if key in keys.NAMED else v for key, v in trial.labels.items()}
-        words = [_word(key, value) for key, value in labels.items() if key in differing]
-        shown = {key: value for key, value in labels.items() if key not in REPEATS}
-        row = rows.setdefault(_repeated(trial), shown | {"sweep": sweep, GROUP: f"{sweep}/{number}"})
+        words = [_word(key, value) for key, value in labels.items() if key in swept]
+        shown = {key: value for key, value in labels.items() if key in columns}
+        row = rows.setdefault(_setting(trial), shown | {GROUP: f"{sweep}/{number}"})
         return trial._replace(name=folders.slug(f"{number}_{','.join(words)}", 100), hparams=row)
 
     return [trial if trial.name else introduced(trial) for trial in trials]
 
 
-def _repeated(trial: Trial) -> str:
-    """The same for trials that are repeats of one setting."""
-    return repr(sorted((key, value) for key, value in trial.labels.items() if key not in REPEATS))
+def _swept(trials: list[Trial]) -> set[str]:
+    """The labels that differ, except a length that follows from the others."""
+    first, lengths = trials[0].labels, [f"run.{key}" for key in keys.LENGTHS]
+    differing = {
+        key for trial in trials for key in first | trial.labels if trial.labels.get(key) != first.get(key)
+    }
+    implied = len({_setting(trial, *lengths) for trial in trials}) == len(set(map(_setting, trials)))
+    return differing.difference(lengths) if implied else differing
+
+
+def _setting(trial: Trial, *ignored: str) -> str:
+    """The same for trials that are repeats of one another."""
+    return repr(sorted(item for item in trial.labels.items() if item[0] not in (*REPEATS, *ignored)))
 
 
 def _word(key: str, value: Any) -> str:

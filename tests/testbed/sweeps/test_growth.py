@@ -2,12 +2,15 @@
 
 import json
 import shutil
+from pathlib import Path
 
+import pandas as pd
 import pytest
 
+import testbed
 from envs.errors import InputError
 from testbed.sweeps.manifest import Manifest, resumed
-from tests.support import CASES, ROOT
+from tests.support import CASES, ROOT, files_of
 from tests.testbed.runs.test_saving import FLAT
 
 SMALL = {"env": "linear-attackable", "attacker": "white-box", "episodes": 100}
@@ -46,6 +49,27 @@ def assert_kept(before, after):
     for was in before.trials:
         assert (now[was.name].settings, now[was.name].hparams) == (was.settings, was.hparams)
         assert was.twin in (None, now[was.name].twin)
+
+
+@pytest.mark.usefixtures("ray_session")
+def test_two_seeds_grown_to_five_equal_five(tmp_path):
+    small, whole = tmp_path / "grown", tmp_path / "whole"
+
+    def stamps():
+        files = filter(Path.is_file, small.glob("*_*/**/*"))
+        return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in files}
+
+    testbed.sweep(GRID, out=small, report=False)
+    before = stamps()
+    rows = testbed.sweep(seeds=5, out=small, resume=True, report=False)
+    expected = testbed.sweep(GRID, seeds=5, out=whole, report=False)
+    assert sum(path.name == "result.json" for path in before) == 6
+    assert stamps().items() > before.items()
+    apart = ["trial", "twin", "seconds", "cpu_seconds"]
+    pd.testing.assert_frame_equal(rows.drop(columns=apart), expected.drop(columns=apart))
+    assert rows["return_lost"].count() == 10
+    for ours, theirs in zip(rows["trial"], expected["trial"], strict=True):
+        assert files_of(small / ours) == files_of(whole / theirs)
 
 
 @pytest.mark.parametrize("repeat_the_file", [False, True])
@@ -91,6 +115,18 @@ def test_new_seeds_join_their_row_in_tensorboard(tmp_path):
     rows = {(trial.hparams["group"], trial.labels.get("budget.step")) for trial in trials}
     assert len(rows) == len(dict(rows)) == 3
     assert dict(rows).keys().isdisjoint(trial.hparams["group"] for trial in Manifest.of(GRID, {}).trials)
+
+
+@pytest.mark.parametrize(
+    ("config", "columns"),
+    [
+        ("t1", {"victim", "attacker", "attacker.t1"}),
+        ({"run": SMALL, "grid": {"episodes": [10, 20]}}, {"run.episodes"}),
+        ({"run": SMALL, "seeds": 2}, {"env", "victim", "attacker"}),
+    ],
+)
+def test_tensorboard_gets_the_keys_that_tell_settings_apart(config, columns):
+    assert Manifest.of(config, {}).trials[0].hparams.keys() == {*columns, "group"}
 
 
 @pytest.mark.parametrize(
