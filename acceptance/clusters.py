@@ -53,13 +53,15 @@ def frozen(processes):
 class Site:
     """A bucket, and a cluster whose head has no CPU. Each node has a working folder and a cache of its own."""
 
-    def __init__(self, folder, stack, dashboard):
+    def __init__(self, stack, dashboard):
         assert_isolated()
-        self.folder, self._stack, self.nodes = folder, stack, {}
+        short = stack.enter_context(
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        )  # A socket's path has a limit.
+        self.folder, self.nodes = Path(short), {}
         self.bucket, self.requests = stack.enter_context(mock_s3())
         self.out = f"{self.bucket}/sweep"
         self.system, self.root = fs.FileSystem.from_uri(self.out)
-        short = stack.enter_context(tempfile.TemporaryDirectory())  # A socket's path has a limit.
         stack.enter_context(
             patch.dict(os.environ, QUIET | LOOPBACK | {"RAY_TMPDIR": short, "RAY_worker_niceness": "0"})
         )
@@ -120,7 +122,11 @@ class Site:
         """Its finished rows, whose accounts are exact."""
         (copy := self.folder / "download").mkdir()
         fs.copy_files(self.root, str(copy), source_filesystem=self.system)
-        rows = pd.read_csv(copy / "results.csv").query("status == 'done'").to_dict("records")
+        rows = (
+            pd.read_csv(copy / "results.csv", dtype={"trial": str})
+            .query("status == 'done'")
+            .to_dict("records")
+        )
         for row in rows:
             assert_exact_accounts(copy / row["trial"], row)
         return pd.DataFrame(rows)

@@ -14,6 +14,6 @@ def ray_session():
 
 
 @pytest.fixture
-def site(tmp_path):
+def site():
     with ExitStack() as stack:
-        yield Site(tmp_path, stack, dashboard=False)
+        yield Site(stack, dashboard=False)

@@ -84,9 +84,9 @@ def pending_demand(site):
     return [g for g in site.cluster.global_state.placement_group_table().values() if g["state"] == "PENDING"]
 
 
-def test_as_a_ray_job(tmp_path):
+def test_as_a_ray_job():
     with ExitStack() as stack:
-        site = Site(tmp_path, stack, dashboard=True)
+        site = Site(stack, dashboard=True)
         for name in ("first", "second"):
             site.add(name)
         submit = [

@@ -41,6 +41,7 @@ def isolated_test(case, folder, timeout=600):
         "-m",
         "pytest",
         "-qs",
+        "--tb=short",
         "-p",
         "no:cacheprovider",
         "--basetemp",
