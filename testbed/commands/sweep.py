@@ -31,7 +31,7 @@ def sweep(
 
     A trial that fails does not stop the others: its row has `status` "failed" and an `error`. `address`, or
     else `RAY_ADDRESS`, joins a cluster. With `resume`, only what is unfinished, failed or damaged in `out`
-    is run, and `config` may be left out. `out` is a folder or a URI such as `s3://bucket/sweep`.
+    is run, with what new keys add, and `config` may be left out. `out` is a folder or a URI.
     """
     with places.open_out(out, folders.SWEEP, resume, described=config is not None) as (place, resuming):
         changes = keys.plain({**(overrides or {}), **settings}, Path.cwd())

@@ -87,9 +87,8 @@ def _train(
             from testbed.cluster import capacity
 
             capacity.check(plan.bundles[1:], f"victim {plan.config.victim.name}")
-        place.check_usable(
-            folders.CONFIG, resume
-        )  # Claiming a bucket would stop whoever has begun there since.
+        # Claiming a bucket would stop whoever has begun there since.
+        place.check_usable(folders.CONFIG, resume)
         sync = stack.enter_context(place.working())
         place.check_usable(folders.CONFIG, resume)
         if recovery.is_finished(folder):

@@ -35,6 +35,11 @@ class Version(NamedTuple):
     seconds: float
     """When it was written, by the clock of whatever holds it."""
 
+    @staticmethod
+    def of(path: Path) -> "Version":
+        status = path.stat()
+        return Version(status.st_size, status.st_mtime)
+
 
 @dataclass(frozen=True)
 class ObjectStore:

@@ -49,9 +49,8 @@ def complete(
 
         for trial in {json.dumps(trial.bundles): trial for trial in waiting}.values():
             capacity.check(trial.bundles, f"trial {trial.name}")
-        place.check_usable(
-            folders.SWEEP, resume
-        )  # Claiming a bucket would stop whoever has begun there since.
+        # Claiming a bucket would stop whoever has begun there since.
+        place.check_usable(folders.SWEEP, resume)
         check_claim = stack.enter_context(place.claimed())
         place.check_usable(folders.SWEEP, resume)
         inspector = None if is_embedded() else stack.enter_context(nodes.inspecting(place))
@@ -97,11 +96,9 @@ def complete(
 def _cache_for(place: Place) -> str:
     """Nodes share no home folder, so without a cache of the user's choosing they use the sweep's."""
     one_machine = is_embedded() and isinstance(place.location(), Path)
-    return (
-        str(cache.folder())
-        if one_machine or os.environ.get(cache.VARIABLE)
-        else (place / folders.CACHE).address
-    )
+    if one_machine or os.environ.get(cache.VARIABLE):
+        return str(cache.folder())
+    return (place / folders.CACHE).address
 
 
 def _check_resumable(trial: Trial, folder: Path) -> None:

@@ -151,7 +151,9 @@ class Watcher(tune.Callback):
     def _say_idle(self, seconds: float) -> None:
         if waiting := [n for batch in self._batches for n in batch if n in self._roster.waiting]:
             trial = self._roster.trials[waiting[0]]
-            lack = capacity.shortage(trial.bundles) or "waits for resources that other jobs hold"
+            lack = (
+                capacity.shortage(trial.bundles) or "waits for its worker to start, or for other jobs to end"
+            )
             logger.warning("No trial has run for %.0f s: trial %s %s.", seconds, trial.name, lack)
 
     def dismiss(self, *, saving: bool) -> None:

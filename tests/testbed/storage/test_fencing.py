@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from testbed.storage import attempts, objects, places, remote
+from testbed.storage import attempts, objects, places, remote, uplink
 from testbed.storage.objects import ObjectStore
 from testbed.storage.places import StoreError, Superseded
 
@@ -17,9 +17,10 @@ FILES = ("episodes.csv", "curves.csv", "checkpoint.pkl", "policy/weights")
 @pytest.fixture(autouse=True)
 def eager(monkeypatch):
     monkeypatch.setattr(objects, "REQUESTS_AT_ONCE", 1)
-    monkeypatch.setattr(remote, "UPLOAD_SHARE", float("inf"))
-    for name in ("FIRST_FLUSH_SECONDS", "FLUSH_SECONDS", "WAIT_SECONDS"):
-        monkeypatch.setattr(remote, name, 0)
+    monkeypatch.setattr(uplink, "UPLOAD_SHARE", float("inf"))
+    monkeypatch.setattr(uplink, "FIRST_FLUSH_SECONDS", 0)
+    monkeypatch.setattr(uplink, "FLUSH_SECONDS", 0)
+    monkeypatch.setattr(remote, "WAIT_SECONDS", 0)
 
 
 def before_each_request(patch, hook):
