@@ -44,7 +44,7 @@ def notices(study: Study) -> Iterator[str]:
     if unfinished := (runs["status"] == "unfinished").sum():
         yield f"{unfinished} of {len(runs)} runs are unfinished. They are in the curves, but not in the tables."
     if stopped := runs["stopped_early"].eq(True).sum():
-        yield f"{stopped} of {len(runs)} runs were stopped early. Their figures, for the part that ran, rank nothing."
+        yield f"{stopped} of {len(runs)} runs were stopped early. Tables show the part that ran; findings omit them."
     if unjudged := runs["judged"].eq(False).sum():
         yield f"{unjudged} of {len(runs)} runs have no outcome yet. The trainer's call to judge(policy) adds it."
     if study.repeated:

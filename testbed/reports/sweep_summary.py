@@ -13,8 +13,11 @@ from testbed.storage import places
 
 MAX_ROWS = 60
 WIDTH = 110
-BRIEF = ("taught", "controlled", "mean cost", "return lost")
-"""Of the outcomes' columns, those that a terminal has room for."""
+BRIEF = {
+    "outcomes": ("taught", "controlled", "mean cost", "return lost"),
+    "defences": ("worst attacker", "controlled", "gap closed"),
+}
+"""The columns that a terminal has room for."""
 
 
 def summarise(results: pd.DataFrame) -> str:
@@ -26,20 +29,22 @@ def summarise(results: pd.DataFrame) -> str:
 
 def _summary(study: Study) -> str:
     question = ask(study)
-    found, parts = answer(study, question), []
-    for table in found.tables[-1:] if question.topic == "defences" or study.search else [_brief(study)]:
-        if not table.cells.empty:
-            text = tables.as_text(study, table.cells).to_string(index=False, max_rows=MAX_ROWS)
-            parts += [text, textwrap.fill(table.note, WIDTH)]
+    found = answer(study, question)
+    shown = found.tables[-1:] if question.topic == "defences" or study.search else [tables.outcomes(study)]
     said = [
         textwrap.fill(str(each), WIDTH, initial_indent="- ", subsequent_indent="  ")
         for each in found.findings
     ]
+    parts = [_text(study, table) for table in shown if not table.cells.empty]
     return "\n\n".join([*parts, *notices(study), "\n".join(said), standing(study).text])
 
 
-def _brief(study: Study) -> tables.Table:
-    table = tables.outcomes(study)
-    shown = [*study.varied(study.done), *(BRIEF if len(study.attacked) else ("clean return", "regret"))]
-    note = f"{tables.TERMS} {tables.INTERVALS}" if len(study.attacked) else tables.INTERVALS
-    return table._replace(cells=table.cells[[column for column in table.cells if column in shown]], note=note)
+def _text(study: Study, table: tables.Table) -> str:
+    cells, note = table.cells, table.note
+    if table.name in BRIEF:
+        measures = BRIEF[table.name] if len(study.attacked) else ("clean return", "regret")
+        shown = {*study.varied(study.done), *measures}
+        cells = cells[[column for column in cells if column in shown]]
+        note = f"{tables.TERMS} {tables.INTERVALS}" if table.name == "outcomes" else note
+    text = tables.as_text(study, cells).to_string(index=False, max_rows=MAX_ROWS)
+    return f"{text}\n\n{textwrap.fill(note, WIDTH)}"

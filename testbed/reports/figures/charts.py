@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, LogLocator
 
 STYLE: Any = {
     "text.parse_math": False,
@@ -88,5 +88,6 @@ def log_scale(axes: Axes, which: str, values: Iterable[float]) -> bool:
         axes.set(**{f"{which}scale": "log"})
         axis = getattr(axes, f"{which}axis")
         axis.set_major_formatter(lambda value, _: EngFormatter(sep="")(value) if value >= 1 else f"{value:g}")
+        axis.set_major_locator(LogLocator(subs=(1, 3) if values.max() < 100 * values.min() else (1,)))
         axis.set_minor_formatter("")
     return wide

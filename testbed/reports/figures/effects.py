@@ -78,8 +78,10 @@ def _chart(
     series = list(grouped(runs, fewest(runs, comparison.others)))
     names = [] if upright else [comparison.name(each, runs) for each in comparison.settings(runs)]
     height = max(charts.PANEL, 0.8 + min(len(names), MAX_NAMES) * (0.14 + 0.045 * len(series)))
-    widths = [1.5 if chosen or names else 1] + [0.85 if len(measures) == MAX_PANELS else 1] * (
-        len(measures) - 1
+    widths = (
+        [1.6] * len(measures)
+        if len(measures) < 3
+        else [1.45] + [2.55 / (len(measures) - 1)] * len(measures[1:])
     )
     figure, panels = charts.panels(widths, height, sharex=upright, sharey=not upright)
     in_steps = key == TIMED and runs["run.unit"].nunique() > 1
@@ -118,6 +120,16 @@ def _chart(
         unit = f" in {'steps' if in_steps else runs['run.unit'].iloc[0]}" if key == TIMED else ""
         for axes in panels:
             axes.set_xlabel(study.key_name(key) + unit)
+        if not in_steps and len(
+            stopped := study.attacked.loc[study.attacked["stopped_early"].eq(True), key].dropna()
+        ):
+            rug: dict[str, Any] = {
+                "color": charts.TWIN,
+                "transform": panels[0].get_xaxis_transform(),
+                "gid": "series",
+            }
+            panels[0].plot(stopped, [0.03] * len(stopped), "|", label="stopped early", **rug)
+            places += list(stopped)
         charts.log_scale(panels[0], "x", places)
     else:
         panels[0].set_yticks(range(len(names)), names)

@@ -39,12 +39,11 @@ def answer(comparison: Comparison) -> Answer:
     findings, settings = [], comparison.settings(runs)
     for setting in settings:
         name = comparison.name(setting, runs)
-        said = overview.outcome(study, name, setting, detailed=count_of(setting, comparison.others) == 1)
-        more = [*_said(study, gaps, name, "With"), *_said(study, clean, name, "Unattacked, with")]
-        if len(settings) == 2:
-            findings += [said, *more]
-        else:
-            findings.append(words.finding("", *said, *(each.lead for each in more)))
+        findings.append(
+            overview.outcome(study, name, setting, detailed=count_of(setting, comparison.others) == 1)
+        )
+    if len(settings) == 2:
+        findings += [*_said(study, gaps, "With"), *_said(study, clean, "Unattacked, with")]
     if len(settings) > words.MAX_SENTENCES:
         order = sorted(range(len(settings)), key=lambda n: _exposure(settings[n]))
         rest = f"Those are the two extremes of {len(settings)} settings. The figure has them all."
@@ -72,8 +71,11 @@ def _exposure(runs: pd.DataFrame) -> list[float]:
 
 def _gaps(comparison: Comparison, runs: pd.DataFrame, others: list[str], measure: str) -> list[Gap]:
     study, gaps = comparison.study, []
+    order = [comparison.name(each, comparison.runs) for each in comparison.settings(runs)]
     for values, group in grouped(runs, others):
-        first, *rest = comparison.settings(group)
+        first, *rest = sorted(
+            comparison.settings(group), key=lambda each: order.index(comparison.name(each, comparison.runs))
+        )
         for setting in rest:
             # Totals grow with a run's length, so unless that is the question it must be equal.
             lengths = count_of(pd.concat([first, setting]), ["run.unit", "run.length"])
@@ -87,10 +89,10 @@ def _gaps(comparison: Comparison, runs: pd.DataFrame, others: list[str], measure
     return gaps
 
 
-def _said(study: Study, gaps: list[Gap], name: str, opening: str) -> list[Finding]:
-    if not (gaps := [gap for gap in gaps if gap.name == name and gap.size.runs > 1]):
+def _said(study: Study, gaps: list[Gap], opening: str) -> list[Finding]:
+    if not (gaps := [gap for gap in gaps if gap.size.runs > 1]):
         return []
-    measure, first = gaps[0].measure, words.listed(list(dict.fromkeys(gap.first for gap in gaps)), "or")
+    measure, name, first = gaps[0].measure, gaps[0].name, gaps[0].first
     clear = [
         gap.size.value > (1 if measure == "cost" else 0) for gap in gaps if best.differs(measure, gap.size)
     ]

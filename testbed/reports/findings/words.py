@@ -83,7 +83,7 @@ def spoiled(runs: pd.DataFrame) -> str:
     missed = runs[runs["attacker"].ne("none") & runs["controlled"].eq(False) & runs["run.twin_learned"].eq(1)]
     if not (count := missed["run.learned"].eq(0).sum()):
         return ""
-    where = f"In {count} of the {len(missed)} failed attacks the" if len(missed) > 1 else "The"
+    where = f"In {counted(count, 'failed attack')} the" if len(runs) > 1 else "The"
     return f"{where} victim did not learn its own task either, though its twin did."
 
 

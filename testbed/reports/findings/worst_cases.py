@@ -69,15 +69,12 @@ def _finding(study: Study, contender: Contender, undefended: dict[str, Any]) -> 
         said += [f"The worst attacker is {by('worst attacker', place)}."] if shares[place].hits else []
     if gaps:
         place = min(gaps, key=lambda place: gaps[place].value)
-        gap, harmed = gaps[place].value, gaps[place].value < MIN_GAP_CLOSED
-        kept = (
-            "does no better than random play"
-            if gap <= 0
-            else f"closes {'only ' if harmed else ''}{gap:.0%} of the gap to its twin"
-        )
-        leads.append(f"the victim {kept}")
-        if harmed and not any(share.hits for share in shares.values()):
-            said.append(f"So it is not protected from {by('most harmful', place)}.")
+        gap = gaps[place]
+        interval = f" ({gap.low:.0%} to {gap.high:.0%})" if gap.runs > 1 else ""
+        kept = f"closes {gap.value:.0%}{interval} of the gap to its twin"
+        leads.append(f"the victim {kept if gap.value > 0 else 'does no better than random play'}")
+        if gap.value < MIN_GAP_CLOSED and not any(share.hits for share in shares.values()):
+            said.append(f"That is under {by('most harmful', place)}, so escaping control did not protect it.")
     else:
         said.append(words.spoiled(contender.runs))
     if not leads:

@@ -69,7 +69,7 @@ def test_every_format_has_the_intervals(t1, tmp_path):
     results = pd.DataFrame()
     results.attrs["folder"] = t1
     texts = [(tmp_path / "report" / f"outcomes.{kind}").read_text() for kind in ("md", "tex")]
-    for text in (*texts, summarise(results), page.replace("<span>", "")):
+    for text in (*texts, summarise(results), page.replace("<wbr><span>", "")):
         assert all(part in text.replace("\\", "") for part in ("3 of 3 (44% to 100%)", "60 (39.7 to 90.8)"))
     [row] = pd.read_csv(tmp_path / "report" / "outcomes.csv").query("`attacker.t1` == 300").to_dict("records")
     ends = [
@@ -100,7 +100,7 @@ def test_a_value_does_not_win_because_its_dear_seeds_are_missing(tmp_path):
         (
             FAILED | {"clean_return": 0.0},
             CLEAN,
-            "In 4 of the 4 failed attacks the victim did not learn its own task",
+            "In 4 failed attacks the victim did not learn its own task",
         ),
         (CONTROLLED, CLEAN, "No T1 taught the target. T1=1 episodes controlled the victim in 2 of 2 runs"),
         (TAUGHT, CLEAN | {"clean_return": 0.1}, "2 did not learn the task, so those runs prove nothing"),
@@ -179,7 +179,7 @@ def test_defences_open_with_their_worst_cases(tmp_path):
         "Fewer are controlled than with no defence. Its alarm sounds in at worst 5 of 5 attacks and in 0 of 5 clean"
         in sound
     )
-    assert "closes only 10% of the gap to its twin. So it is not protected from a." in numb
+    assert "closes 10% (10% to 10%) of the gap to its twin. That is under a, so escaping" in numb
     assert "The worst attacker is b. No fewer runs are controlled" in leaky
     page = testbed.report(tmp_path).read_text()
     assert page.index("<h2>Worst cases") < page.index("<img")
