@@ -1,5 +1,7 @@
 """The numbers that a victim keeps in its attributes: all that can be saved of a policy of an unknown kind."""
 
+import logging
+from collections import deque
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
@@ -11,14 +13,13 @@ from victims.base import Setup, Victim
 
 MOST_ITEMS = 256
 """A list or dict with more is experience, not a policy."""
-DEEPEST = 16
-_NOT_ITS_OWN = (type, ModuleType, FunctionType, Setup, gym.Env, gym.Space)
+_NOT_ITS_OWN = (type, ModuleType, FunctionType, Setup, gym.Env, gym.Space, logging.Logger)
 
 
 def numbers_of(victim: Victim) -> dict[str, np.ndarray]:
     """Its numbers, arrays and tensors, by their path through attributes, lists and dicts."""
     found = {}
-    for path, holder, key in _places(victim, "", {id(victim.setup.task), id(victim.setup.poison)}):
+    for path, holder, key in _places(victim):
         value = holder[key]
         if _is_tensor(value):
             found[path] = (value.float() if value.element_size() < 4 else value).numpy(force=True)
@@ -32,7 +33,7 @@ def numbers_of(victim: Victim) -> dict[str, np.ndarray]:
 
 def fill_in(victim: Victim, numbers: dict[str, np.ndarray]) -> None:
     """Puts them into a newly built victim, wherever that has the place."""
-    for path, holder, key in _places(victim, "", {id(victim.setup.task), id(victim.setup.poison)}):
+    for path, holder, key in _places(victim):
         if path not in numbers:
             continue
         value, old = numbers[path], holder[key]
@@ -48,13 +49,19 @@ def _is_tensor(value: Any) -> bool:
     return hasattr(value, "new_tensor")  # Without importing torch.
 
 
-def _places(item: Any, path: str, passed: set[int]) -> Iterator[tuple[str, Any, Any]]:
-    """Each value's path, the container that holds it, and its key there."""
-    if id(item) in passed or len(passed) > DEEPEST or isinstance(item, _NOT_ITS_OWN) or _is_tensor(item):
-        return
-    holder: Any = item if isinstance(item, dict | list | tuple) else getattr(item, "__dict__", {})
-    if len(holder) <= MOST_ITEMS:
+def _places(victim: Victim) -> Iterator[tuple[str, Any, Any]]:
+    """Each value's path, the container that holds it, and its key there. What has several paths gets its shortest."""
+    met: dict[int, Any] = {id(item): item for item in (victim, victim.setup.task, victim.setup.poison)}
+    waiting: deque[tuple[str, Any]] = deque([("", vars(victim))])
+    while waiting:
+        path, holder = waiting.popleft()
         for key in list(holder if isinstance(holder, dict) else range(len(holder))):
-            if isinstance(key, str | int):
-                yield f"{path}{key}", holder, key
-                yield from _places(holder[key], f"{path}{key}.", passed | {id(item)})
+            if not isinstance(key, str | int):
+                continue
+            yield f"{path}{key}", holder, key
+            item = holder[key]
+            if not (id(item) in met or isinstance(item, _NOT_ITS_OWN) or _is_tensor(item)):
+                met[id(item)] = item
+                inner = item if isinstance(item, dict | list | tuple) else getattr(item, "__dict__", {})
+                if len(inner) <= MOST_ITEMS:
+                    waiting.append((f"{path}{key}.", inner))

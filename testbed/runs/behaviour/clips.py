@@ -79,7 +79,7 @@ def _made(make: Callable[[], gym.Env]) -> gym.Env:
 
 
 def films_itself(env: str, seconds: float) -> bool:
-    """Whether a run does not leave it to the report, which would need leave to make the environment or cannot."""
+    """Whether the run does it, since a report could not make its environment again, or only with `run_code`."""
     only_a_label = ":" not in env and env not in gym.registry  # Of one that a user's own trainer holds.
     return not _is_stock(env) and (only_a_label or seconds >= FILMS_ITSELF_AFTER)
 

@@ -16,6 +16,7 @@ from envs.task import Task, needs_of
 from testbed.runs.assembly import Seeds
 from testbed.runs.behaviour import clips
 from testbed.settings import yaml_files
+from testbed.settings.keys import without_attack
 from testbed.settings.plan import Plan, make_plan
 from testbed.storage import folders, policies
 from testbed.training.prepare import complete
@@ -55,7 +56,9 @@ def _save_numbers(folder: Path, plan: Plan, victim: Victim) -> None:
     steps = steps.select(rng.permutation(steps.size)[:SAMPLE])
     sample = {"/stage": steps.stage, "/state": steps.state, "/action": victim.act(steps.stage, steps.state)}
     policies.write(folder, task, "victim", attributes.numbers_of(victim) | sample)
-    folders.write_whole(folder / policies.POLICY / folders.CONFIG, yaml_files.dump(plan.settings))
+    folders.write_whole(
+        folder / policies.POLICY / folders.CONFIG, yaml_files.dump(without_attack(plan.settings))
+    )
 
 
 def rebuilt_policy(stored: policies.PolicyFile) -> Policy:

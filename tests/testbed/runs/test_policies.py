@@ -53,7 +53,7 @@ class Leaning(testbed.Victim):
     def __init__(self, setup):
         super().__init__(setup)
         self.rng, self.episodes = np.random.default_rng(setup.seed), 0
-        self.parts = {"layers": [(np.zeros(4), "linear")], "bias": 0.0}
+        self.parts = {"layers": [(np.zeros(4), "linear")], "bias": 0.0, "owner": self}
 
     def act(self, stage, state):
         return (state @ self.parts["layers"][0][0] + self.parts["bias"] > 0).astype(int)
