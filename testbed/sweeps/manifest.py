@@ -161,7 +161,7 @@ def _made(
         _as_labelled(spec.names, trials) or None,
         spec.about,
         sorted({*draws, spec.search.samples}) if spec.search else None,
-        source._replace(content=spec.model_dump(mode="json") | {"sizes": source.content.get("sizes", {})}),
+        source._replace(content=keys.plain(spec.model_dump()) | {"sizes": source.content.get("sizes", {})}),
     )
 
 
