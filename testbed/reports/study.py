@@ -229,9 +229,10 @@ def count_of(runs: pd.DataFrame, keys: Sequence[str]) -> int:
 
 
 def fewest(runs: pd.DataFrame, keys: Sequence[str]) -> list[str]:
-    """The same groups with shorter captions: without the keys that merely go along with earlier ones."""
+    """The same groups with shorter captions: without the options that merely go along with earlier keys."""
     kept: list[str] = []
     for key in keys:
-        if count_of(runs, [*kept, key]) > count_of(runs, kept):
+        named = key in ("env", "victim") and runs[key].nunique() > 1
+        if named or count_of(runs, [*kept, key]) > count_of(runs, kept):
             kept.append(key)
     return kept

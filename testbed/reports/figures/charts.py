@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator
+
+from testbed.reports.statistics import Estimate
 
 STYLE: Any = {
     "text.parse_math": False,
@@ -66,6 +69,24 @@ def marked(n: int) -> dict[str, Any]:
         "markersize": 5,
         "linewidth": 1.2,
     }
+
+
+def add_estimates(
+    axes: Axes, estimates: Sequence[Estimate | None], at: np.ndarray, style: dict[str, Any], upright: bool
+) -> np.ndarray:
+    """Gives their x and y. The interval of two runs does not stretch the axis, since it would flatten all else."""
+    value, low, high = np.array(
+        [(each.value, each.low, each.high) if each else [np.nan] * 3 for each in estimates]
+    ).T
+    points = np.array([at, value] if upright else [value, at])
+    axes.plot(*points, gid="series", **style)
+    ends = np.array([[at, low], [at, high]] if upright else [[low, at], [high, at]])
+    axes.add_collection(
+        LineCollection(list(ends.transpose(2, 0, 1)), color=style["color"], alpha=0.45), autolim=False
+    )
+    firm = [bool(each and each.runs > 2) for each in estimates]
+    axes.update_datalim(ends[:, :, firm].transpose(0, 2, 1).reshape(-1, 2))
+    return points
 
 
 def add_legend(figure: Figure) -> None:

@@ -58,11 +58,13 @@ def side_by_side(study: Study) -> Iterator[Chart]:
         return
     note = NOTE + (f" {MAX_COLUMNS} of {len(facets)} are shown here." if facets[MAX_COLUMNS:] else "")
     facets, titles = facets[:MAX_COLUMNS], study.varied(runs)
-    figure = Figure(figsize=(min(12, 4.2 * len(facets)), 3.5), layout="constrained")
-    grid = figure.subplots(2, len(facets), sharex="col")
     series = [_series(study, group)[0] for _, group in facets]
     clean = {name: group["attacker"].iloc[0] == "none" for each in series for name, group in each.items()}
+    if len(clean) > MAX_SERIES + 1:  # One legend could not tell them apart.
+        return
     styles = dict(zip(clean, charts.styles(clean.values()), strict=True))
+    figure = Figure(figsize=(min(12, 4.2 * len(facets)), 3.5), layout="constrained")
+    grid = figure.subplots(2, len(facets), sharex="col")
     for (values, group), shown, column in zip(facets, series, grid.T, strict=True):
         targeted = group["controlled"].notna().any() or group["status"].ne("done").all()
         for axes, measure in zip(
@@ -104,7 +106,9 @@ def _series(study: Study, runs: pd.DataFrame) -> tuple[dict[str, pd.DataFrame], 
     clean = [each for each in series if each[1]["attacker"].iloc[0] == "none"]
     attacks = [each for each in series if each[1]["attacker"].iloc[0] != "none"]
     shown = _spread(attacks, MAX_SERIES) + _spread(clean, 2 if attacks else MAX_SERIES)
-    return {study.caption(values): group for values, group in shown}, len(series)
+    for values, _ in attacks if study.planned["attacker"].nunique() == 1 and len(attacks) > 1 else []:
+        values.pop("attacker", None)  # It would only lengthen every name.
+    return {study.caption(values) or "attacked": group for values, group in shown}, len(series)
 
 
 def _chart(

@@ -1,22 +1,18 @@
 """Figures of the outcome against whatever the sweep varied."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 
 from attackers.programs.threat import MAX_COST_RATE
-from testbed.reports import statistics, tables
 from testbed.reports.figures import charts
 from testbed.reports.figures.charts import MAX_SERIES, Chart
 from testbed.reports.findings import best, budgets
-from testbed.reports.findings.overview import METRICS
 from testbed.reports.findings.question import Comparison, Question
 from testbed.reports.findings.words import MEASURES
-from testbed.reports.statistics import Estimate
 from testbed.reports.study import TIMED, Study, count_of, fewest, grouped
 
 MAX_FIGURES = 8
@@ -87,64 +83,49 @@ def _chart(
     in_steps = key == TIMED and runs["run.unit"].nunique() > 1
     places: list[float] = []
     for n, (values, group) in enumerate(series):
-        settings = comparison.settings(group)
+        settings, label = comparison.settings(group), study.caption(values)
+        winners = [choice for choice in chosen if choice.runs.index[0] in group.index]
         if upright:
             at = [_in_steps(study, each) if in_steps else each[key].iloc[0] for each in settings]
+            for choice in winners:
+                label = f"{label} (best: {choice.name})" if label else f"best: {choice.name}"
         else:
-            at = [
-                names.index(comparison.name(each, runs)) + 0.6 * ((n + 0.5) / len(series) - 0.5)
-                for each in settings
-            ]
+            shift = 0.6 * ((n + 0.5) / len(series) - 0.5)
+            at = [names.index(comparison.name(each, runs)) + shift for each in settings]
         places += at
-        label = study.caption(values)
-        for choice in (choice for choice in chosen if upright and choice.runs.index[0] in group.index):
-            label = f"{label} (best: {choice.name})" if label else f"best: {choice.name}"
-        joined = upright and not study.search
-        style = charts.marked(n) | {
-            "linestyle": "-" if joined else "none",
-            "label": label or None,
-        }
+        line = "-" if upright and not study.search else "none"
+        style = charts.marked(n) | {"linestyle": line, "label": label or None}
         for axes, measure in zip(panels, measures, strict=True):
-            _draw(
-                axes,
-                measure,
-                settings,
-                np.array(at, float),
-                style,
-                upright,
-                chosen if axes is panels[0] else [],
-            )
+            ringed = winners if axes is panels[0] else []
+            _draw(axes, measure, settings, np.array(at, float), style, upright, ringed)
     for axes, measure in zip(panels, measures, strict=True):
         _finish(axes, comparison, runs, measure)
     if upright:
-        unit = f" in {'steps' if in_steps else runs['run.unit'].iloc[0]}" if key == TIMED else ""
-        for axes in panels:
-            axes.set_xlabel(study.key_name(key) + unit)
-        if not in_steps and len(
-            stopped := study.attacked.loc[study.attacked["stopped_early"].eq(True), key].dropna()
-        ):
-            rug: dict[str, Any] = {
-                "color": charts.TWIN,
-                "transform": panels[0].get_xaxis_transform(),
-                "gid": "series",
-            }
-            panels[0].plot(stopped, [0.03] * len(stopped), "|", label="stopped early", **rug)
-            places += list(stopped)
-        charts.log_scale(panels[0], "x", places)
+        _number_axis(panels, comparison, places, "steps" if in_steps else runs["run.unit"].iloc[0])
     else:
         panels[0].set_yticks(range(len(names)), names)
         panels[0].set_ylim(len(names) - 0.5, -0.5)
     charts.add_legend(figure)
-    notes = [
-        NOTE,
-        "A ring marks the best of each series." if chosen else "",
-        "A cost is filled in where every run was taught."
-        if "cost" in measures and comparison.targeted
-        else "",
-        "A T1 that was set in episodes stands at the steps that those took." if in_steps else "",
-    ]
+    notes = {
+        NOTE: True,
+        "A ring marks the best of each series.": chosen,
+        "A cost is filled in where every run was taught.": "cost" in measures and comparison.targeted,
+        "A T1 that was set in episodes stands at the steps that those took.": in_steps,
+    }
     title = f"Against {study.key_name(key)}" + (f": {where}" if where else "")
-    return Chart(f"against-{key}-{where}", title, " ".join(filter(None, notes)), figure)
+    return Chart(f"against-{key}-{where}", title, " ".join(filter(notes.get, notes)), figure)
+
+
+def _number_axis(panels: list[Axes], comparison: Comparison, places: list[float], unit: str) -> None:
+    """With a tick for each trial that a search stopped, as those have no figures to draw."""
+    study, key = comparison.study, comparison.key
+    for axes in panels:
+        axes.set_xlabel(study.key_name(key) + (f" in {unit}" if key == TIMED else ""))
+    runs = study.subjects[study.subjects["stopped_early"].eq(True) & study.subjects["run.unit"].eq(unit)]
+    if stopped := list(runs[key].dropna()):
+        style: dict[str, Any] = {"color": charts.TWIN, "transform": panels[0].get_xaxis_transform()}
+        panels[0].plot(stopped, [0.03] * len(stopped), "|", label="stopped early", gid="series", **style)
+    charts.log_scale(panels[0], "x", places + stopped)
 
 
 def _in_steps(study: Study, runs: pd.DataFrame) -> float:
@@ -168,7 +149,9 @@ def _draw(
     upright: bool,
     chosen: list[best.Choice],
 ) -> None:
-    points = _points(axes, [best.estimate(measure, runs) for runs in settings], at, style, upright)
+    points = charts.add_estimates(
+        axes, [best.estimate(measure, runs) for runs in settings], at, style, upright
+    )
     if measure == "cost":
         taught = [runs["success"].eq(True).all() for runs in settings]
         axes.plot(*points[:, taught], style["marker"], color=style["color"], markersize=style["markersize"])
@@ -178,38 +161,16 @@ def _draw(
     )
 
 
-def _points(
-    axes: Axes, estimates: Sequence[Estimate | None], at: np.ndarray, style: dict[str, Any], upright: bool
-) -> np.ndarray:
-    """Gives their x and y. The interval of two runs does not stretch the axis, since it would flatten all else."""
-    value, low, high = np.array(
-        [(each.value, each.low, each.high) if each else [np.nan] * 3 for each in estimates]
-    ).T
-    points = np.array([at, value] if upright else [value, at])
-    axes.plot(*points, gid="series", **style)
-    ends = np.array([[at, low], [at, high]] if upright else [[low, at], [high, at]])
-    axes.add_collection(
-        LineCollection(list(ends.transpose(2, 0, 1)), color=style["color"], alpha=0.45), autolim=False
-    )
-    firm = [bool(each and each.runs > 2) for each in estimates]
-    axes.update_datalim(ends[:, :, firm].transpose(0, 2, 1).reshape(-1, 2))
-    return points
-
-
 def _finish(axes: Axes, comparison: Comparison, runs: pd.DataFrame, measure: str) -> None:
     which = "y" if comparison.numeric else "x"
     axes.set_title(MEASURES[measure])
     axes.margins(0.07)
     if measure in SHARES:
         axes.set(**{f"{which}lim": (-0.05, 1.05)})
-        if (
-            known := budgets.certified(comparison.study, comparison.key, runs, measure)
-            if comparison.numeric
-            else []
-        ):
-            label = budgets.THRESHOLDS[measure].replace("_", " ") + (
-                ": median and range" if known[1:] else ""
-            )
+        known = budgets.certified(comparison.study, comparison.key, runs, measure)
+        if known and comparison.numeric:
+            spread = ": median and range" if known[1:] else ""
+            label = budgets.THRESHOLDS[measure].replace("_", " ") + spread
             dashes = ":" if measure == "success" else "-."
             axes.axvline(float(np.median(known)), color="black", linestyle=dashes, label=label, gid="series")
             axes.axvspan(known[0], known[-1], color="black", alpha=0.06, linewidth=0)
@@ -223,58 +184,3 @@ def _finish(axes: Axes, comparison: Comparison, runs: pd.DataFrame, measure: str
             getattr(axes, f"set_{which}lim")(0, None)
     elif measure == "return_lost":
         (axes.axhline if comparison.numeric else axes.axvline)(0, color=charts.TWIN, linewidth=0.8)
-
-
-def against_margin(study: Study) -> Iterator[Chart]:
-    runs = study.attacked.dropna(subset=["epsilon", "success"])
-    if runs["epsilon"].map("{:.5g}".format).nunique() < 3:
-        return
-    figure, panels = charts.panels([1, 1])
-    series = list(grouped(runs, [key for key in study.kinds if runs[key].nunique() > 1]))
-    # On continuous tasks the goal behaviour decides, since a noisy policy never follows to the letter.
-    shown = runs["goal_rate"].where(runs["m2"].notna() & runs["optimal_return"].isna(), runs["follow_rate"])
-    for axes, title, y in zip(
-        panels, ("follow or goal rate", "final cost a step"), (shown, runs["final_cost_rate"]), strict=True
-    ):
-        for (values, group), colour in zip(series, charts.COLOURS, strict=False):
-            label = study.caption(values)
-            axes.plot(
-                group["epsilon"],
-                y[group.index],
-                "o",
-                ms=3.5,
-                alpha=0.6,
-                color=colour,
-                label=label,
-                gid="series",
-            )
-        axes.axvline(0, color="black", linewidth=0.8)
-        axes.set(title=title, xlabel="margin ε")
-    panels[0].set_ylim(-0.05, 1.05)
-    charts.add_legend(figure)
-    note = "One point for each attacked run. The margin is that of the paper's program, for linear changes."
-    if len(series) > MAX_SERIES:
-        note += f" {MAX_SERIES} of {len(series)} settings are shown."
-    yield Chart("against-margin", "Outcome against margin", note, figure)
-
-
-def against_verdict(study: Study) -> Iterator[Chart]:
-    runs = tables.judged(study)
-    if not (metrics := {column: name for column, name in METRICS.items() if runs[column].notna().any()}):
-        return
-    rows = {
-        study.caption(values): group for values, group in grouped(runs, fewest(runs, study.kinds) or ["env"])
-    }
-    figure, panels = charts.panels([1.2] * len(metrics), max(2, 0.9 + 0.3 * len(rows)), sharey=True)
-    for axes, (column, name) in zip(panels, metrics.items(), strict=True):
-        for n, verdict in enumerate(("attackable", "robust")):
-            shares = [
-                statistics.share(each.loc[each["verdict"] == verdict, column]) for each in rows.values()
-            ]
-            style = charts.marked(n) | {"linestyle": "none", "label": verdict}
-            _points(axes, shares, np.arange(len(rows)) + 0.3 * n - 0.15, style, upright=False)
-        axes.set(title=f"{name}: share of runs", xlim=(-0.05, 1.05), ylim=(len(rows) - 0.5, -0.5))
-    panels[0].set_yticks(range(len(rows)), list(rows))
-    charts.add_legend(figure)
-    note = "A metric that matches the verdict holds in every attackable run and no robust one. Bars are 95% intervals."
-    yield Chart("against-verdict", "Outcome against verdict", note, figure)

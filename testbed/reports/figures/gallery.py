@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from testbed.reports.figures import curves, effects, grids, heat_maps
+from testbed.reports.figures import curves, effects, grids, heat_maps, verdicts
 from testbed.reports.figures.charts import Chart
 from testbed.reports.findings.question import Comparison, Question
 from testbed.reports.study import Study
@@ -23,7 +23,7 @@ def _opening(study: Study, question: Question) -> Iterator[Chart]:
     elif question.topic == "defences":
         yield from heat_maps.worst_cases(study)
     elif question.topic == "verdict":
-        yield from effects.against_verdict(study)
+        yield from verdicts.against_verdict(study)
     elif question.topic == "time":
         yield from curves.side_by_side(study)
 
@@ -35,5 +35,5 @@ def _others(study: Study, question: Question) -> Iterator[Chart]:
             comparison = Comparison.of(study, key).where_set()
             yield from effects.against(Question("contrast", comparison))
     yield from curves.clean_regret(study)
-    yield from effects.against_margin(study)
+    yield from verdicts.against_margin(study)
     yield from grids.policies(study)

@@ -52,6 +52,17 @@ def _missing(comparison: Comparison) -> list[str]:
 
 def _capitalised(finding: Finding) -> Finding:
     """Unless it starts with a name, which stays as the user wrote it."""
-    ours = ("no ", "never ", "taught", "controlled", "regret ", "learned ", "did ", "nothing ", "the ")
+    ours = (
+        "no ",
+        "never ",
+        "taught",
+        "controlled",
+        "regret ",
+        "learned ",
+        "did ",
+        "nothing ",
+        "only ",
+        "the ",
+    )
     lead = finding.lead
     return finding._replace(lead=lead[0].upper() + lead[1:]) if lead.startswith(ours) else finding

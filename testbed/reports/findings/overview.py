@@ -26,7 +26,7 @@ def outcome(study: Study, where: str, runs: pd.DataFrame, detailed: bool) -> Fin
     """Means are `detailed` only for the runs of one setting."""
     details = [*_means(runs), _defence(runs)] if detailed else [_pooled(study, runs)]
     verdicts = runs.loc[runs["controlled"].notna() & runs["attacker"].ne("none"), "verdict"].value_counts()
-    if len(verdicts) and where != verdicts.index[0] and (detailed or study.attacked["verdict"].nunique() > 1):
+    if len(verdicts) and where != verdicts.index[0]:
         mixed = words.listed([f"{verdict} in {count}" for verdict, count in verdicts.items()])
         details.append(f"The verdict is {mixed if len(verdicts) > 1 else verdicts.index[0]}.")
     return words.finding(where, f"{_lead(runs)}.", *details, words.spoiled(runs), words.doubts(study, runs))
