@@ -1,13 +1,20 @@
 """Markdown and LaTeX in which the user's words stay text."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import pandas as pd
 
+GREEK = {
+    letter: unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
+    for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+}
+"""Short names often use them, and pdfLaTeX refuses them as they are."""
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {character: f"{{{character}}}" for character in "[]*"}  # Or the `\\` before a row would take them.
+    | {letter: f"$\\{name.title() if letter.isupper() else name.lower()}$" for letter, name in GREEK.items()}
     | {
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",

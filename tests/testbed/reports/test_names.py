@@ -11,12 +11,13 @@ from tests.support import CASES
 
 
 def test_latex_cells_are_text():
-    rows = markup.latex(pd.DataFrame({"a|b": ["[1, 2]", "*<x> & 5%", "--\\"]})).splitlines()
+    rows = markup.latex(pd.DataFrame({"a|b": ["[1, 2]", "*<x> & 5%", "--\\", "Λ=ε"]})).splitlines()
     assert [row.removesuffix(r" \\") for row in rows if row.endswith(r" \\")] == [
         r"a\textbar{}b",
         "{[}1, 2{]}",
         r"{*}\textless{}x\textgreater{} \& 5\%",
         r"-{}-\textbackslash{}",
+        r"$\Lambda$=$\epsilon$",
     ]
 
 
