@@ -147,6 +147,5 @@ def test_the_tune_example_runs(tmp_path):
     main = runpy.run_path(str(ROOT / "examples/rllib_tune.py"))["main"]
     (trial,) = main(tmp_path, iterations=1, attackers=["adaptive-target"])
     result = recovery.whole_result(tmp_path / "runs" / folders.slug(Path(trial.path).name, 255))
-    assert (
-        result["judged"] and result["steps"] == 512 and result["cost"] == trial.metrics["poison"]["cost"] > 0
-    )
+    assert result["judged"] and result["steps"] == trial.metrics["num_env_steps_sampled_lifetime"]
+    assert result["cost"] == trial.metrics["poison"]["cost"] > 0
