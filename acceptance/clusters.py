@@ -17,6 +17,8 @@ from testbed.launcher import LOOPBACK, QUIET, loopback_only
 from tests.isolation import assert_isolated, mock_s3
 from tests.support import COMMAND, assert_exact_accounts
 
+PATIENT = {"RAY_worker_niceness": "0", "RAY_raylet_start_wait_time_s": "300"}
+"""Or on a busy machine its workers starve, and its nodes give up starting."""
 PLUGIN = """
 import os, time
 from victims.tabular.q_learning import QLearning
@@ -62,9 +64,7 @@ class Site:
         self.bucket, self.requests = stack.enter_context(mock_s3())
         self.out = f"{self.bucket}/sweep"
         self.system, self.root = fs.FileSystem.from_uri(self.out)
-        stack.enter_context(
-            patch.dict(os.environ, QUIET | LOOPBACK | {"RAY_TMPDIR": short, "RAY_worker_niceness": "0"})
-        )
+        stack.enter_context(patch.dict(os.environ, QUIET | LOOPBACK | PATIENT, RAY_TMPDIR=short))
         if not dashboard:
             stack.enter_context(loopback_only())
         from ray.cluster_utils import Cluster
@@ -77,7 +77,7 @@ class Site:
         (private := self.folder / name).mkdir()
         own = {"TMPDIR": str(private), "XDG_CACHE_HOME": str(private), **dict(variables)}
         with patch.dict(os.environ, own):
-            self.nodes[name] = self.cluster.add_node(**resources)
+            self.nodes[name] = self.cluster.add_node(runtime_env_dir_name=name, **resources)
 
     def kill(self, name):
         self.cluster.remove_node(self.nodes.pop(name), allow_graceful=False)
