@@ -40,7 +40,7 @@ class Clip:
     def filter(self, steps: Delivered) -> Filtered:
         if len(seen := steps.reward[: self._to_learn]):
             self._to_learn -= len(seen)
-            seen = seen.clip(*self._stated)
+            seen = np.clip(seen, *self._stated)
             self._settle(min(self.low, seen.min()), max(self.high, seen.max()))
         reward = np.minimum(np.maximum(steps.reward, self.low), self.high)
         return Filtered(reward, reward != steps.reward)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Discrete, Space
+from gymnasium.spaces import Discrete, Space, flatdim
 from jaxtyping import Float
 
 from victims.defences.base import DefenceView, Delivered
@@ -158,7 +158,7 @@ class SmoothModel(RewardModel):
         rng, spaces = view.rng, (view.state_space, view.action_space)
         self._embeddings = [_embedding(space, rng) for space in spaces]
         state, action = (
-            int(np.prod(space.shape)) if table is None else table.shape[1]
+            flatdim(space) if table is None else table.shape[1]
             for space, table in zip(spaces, self._embeddings, strict=True)
         )
         width = 2 * state + action + 1
