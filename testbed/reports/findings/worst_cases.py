@@ -74,7 +74,8 @@ def _finding(study: Study, contender: Contender, undefended: dict[str, Any]) -> 
         kept = f"closes {gap.value:.0%}{interval} of the gap to its twin"
         leads.append(f"the victim {kept if gap.value > 0 else 'does no better than random play'}")
         if gap.value < MIN_GAP_CLOSED and not any(share.hits for share in shares.values()):
-            said.append(f"That is under {by('most harmful', place)}, so escaping control did not protect it.")
+            doubt = "did not" if gap.high < MIN_GAP_CLOSED else "may not"
+            said.append(f"That is under {by('most harmful', place)}, so escaping control {doubt} protect it.")
     else:
         said.append(words.spoiled(contender.runs))
     if not leads:
