@@ -165,7 +165,7 @@ def test_spot_checks_keep_a_config_from_being_taught(own_loop, tmp_path):
     attack = {"attacker": "adaptive-target", "defence": {"name": "spot-check", "share": 0.2}, "seed": SEED}
     env = {"target": f"{configs.__file__}:wrong_button", "horizon": HORIZON}
     if own_loop:
-        algorithm = testbed.poison(configs.make_config(), **attack, env=env, out=tmp_path).build_algo()
+        algorithm = testbed.poison(configs.make_config(), **attack, **env, out=tmp_path).build_algo()
         while algorithm.train()["poison"]["steps"] < STEPS["ppo"]:
             pass
         algorithm.stop()
