@@ -17,9 +17,9 @@ WINDOW_SECONDS = 30
 
 
 def load_of(requests):
-    """Writes, other requests, and kilobytes uploaded."""
-    writes = sum(method in ("PUT", "POST", "DELETE") for method, _, _ in requests)
-    return writes, len(requests) - writes, sum(size for _, _, size in requests) / 1000
+    """Writes, and other requests."""
+    writes = sum(method in ("PUT", "POST", "DELETE") for method, _ in requests)
+    return writes, len(requests) - writes
 
 
 def children_seconds():
@@ -34,8 +34,8 @@ def test_each_run(site):
         with site.sweep({"run": RUN, "seeds": runs}) as (sweep, _):
             assert sweep.wait(1800) == 0
         totals[runs] = np.array([1000 * (children_seconds() - start), *load_of(site.requests[first:])])
-    driver, writes, reads, size = (totals[160] - totals[10]) / 150
-    print(f"Each run: driver {driver:.1f} ms; {writes:.1f} writes, {reads:.1f} reads, {size:.0f} kB")
+    driver, writes, reads = (totals[160] - totals[10]) / 150
+    print(f"Each run: driver {driver:.1f} ms; {writes:.1f} writes, {reads:.1f} reads")
     assert writes + reads < 40
 
 
@@ -55,7 +55,7 @@ def test_each_second_of_a_long_run(site):
             time.sleep(WINDOW_SECONDS)
             spent = 1000 * (sum(driver.cpu_times()[:2]) - start)
             rates[trials] = np.array([spent, *load_of(site.requests[first:])]) / WINDOW_SECONDS
-    driver, writes, reads, _ = (rates[24] - rates[4]) / 20
+    driver, writes, reads = (rates[24] - rates[4]) / 20
     print(f"Each second of each run: driver {driver:.2f} ms; {writes:.2f} writes, {reads:.2f} reads")
     print(f"The driver with 4 and 24 trials: {rates[4][0]:.0f} and {rates[24][0]:.0f} ms a second")
     assert writes > 0

@@ -57,7 +57,7 @@ def test_one_node_is_killed_and_one_joins_late(site):
             site.add("late")
             wait_for(lambda: any(site.folder.glob("late/*/sweep/*/episodes.csv")), 900)
         assert sweep.wait(1800) == 0
-    restored = [path for method, path, _ in site.requests if method == "GET" and path.endswith(".zip")]
+    restored = [path for method, path in site.requests if method == "GET" and path.endswith(".zip")]
     print(f"Killed {node} under {run}. States restored: {restored}")
     assert any(run.partition("_")[0] + "_" in path for path in restored)
     assert not site.stored(".attempts/*/*")
@@ -179,7 +179,7 @@ def test_a_frozen_worker_wakes_after_its_successor_has_finished(site):
             before = len(site.requests)
         assert old.wait(600) == 1
     assert "another process has taken over" in said()
-    late = {path for method, path, _ in site.requests[before:] if method == "PUT" and ".attempts" not in path}
+    late = {path for method, path in site.requests[before:] if method == "PUT" and ".attempts" not in path}
     assert all("tfevents" in path or path.endswith("/") for path in late), late
     assert_as_if_undisturbed(site)
 

@@ -60,7 +60,7 @@ def assert_isolated():
 
 @contextmanager
 def mock_s3(delay=0.0):
-    """Yields the URI of an empty bucket, and a list that gains each request's method, path and size.
+    """Yields the URI of an empty bucket, and a list that gains each request's method and path.
 
     Each answer comes `delay` seconds late.
     """
@@ -72,9 +72,7 @@ def mock_s3(delay=0.0):
     app, requests = create_backend_app("s3"), []
 
     def counted(request, respond):
-        requests.append(
-            (request["REQUEST_METHOD"], request["RAW_URI"], int(request.get("CONTENT_LENGTH") or 0))
-        )
+        requests.append((request["REQUEST_METHOD"], request["RAW_URI"]))
         time.sleep(delay)
         return app(request, respond)
 
