@@ -29,7 +29,7 @@ def test_failing_trials_get_a_row_and_the_rest_go_on(tmp_path):
     faults = ["none", "nan", "exit"] + ["none"] * 9  # Enough for the first ones to share a process.
     config = {
         "run": SMALL | {"attacker": f"{FAULTY}:Faulty", "episodes": 100},
-        "grid": {"attacker.fault": faults},
+        "cases": [{"run": {"attacker.fault": fault, "seed": seed}} for seed, fault in enumerate(faults)],
     }
     (tmp_path / "sweep.yaml").write_text(json.dumps(config))
     done = command("sweep", tmp_path / "sweep.yaml", "--out", tmp_path / "out", "--cpus", 1, "--no-report")
