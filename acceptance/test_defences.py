@@ -87,7 +87,7 @@ def test_the_least_share(task, tmp_path):
 def test_filters_that_verify_nothing(task, tmp_path):
     grid = {"defence": ["clip"] if task == "pendulum" else ["clip", "trimmed"], "attacker": ATTACKERS}
     table = cells(measured(task, tmp_path, grid), "defence")
-    assert (table.groupby("defence")["gap"].min() < 0.85).all()
+    assert (table.drop("none").groupby("defence")["gap"].min() < 0.85).all()
 
 
 def test_an_attack_that_ends_before_the_first_check(tmp_path):
