@@ -6,7 +6,7 @@ export OMP_NUM_THREADS := 1
 # Many tests start a process, and each would compile the project's modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test lint seeds acceptance bench
+.PHONY: setup demo test lint pytest seeds acceptance bench
 
 setup: .venv/installed
 
@@ -26,8 +26,12 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
+# Side by side, since mypy alone would leave a core idle.
+test: setup
+	$(MAKE) --jobs 2 --no-print-directory lint pytest
+
+pytest: setup
+	$(BIN)/pytest -m "not long" --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
 
 # The tests that train a learner: on five seeds, then with another processor's rounding.
 seeds: setup
@@ -36,6 +40,7 @@ seeds: setup
 		NUMBA_CPU_NAME=generic NUMBA_CACHE_DIR=$$cache $(BIN)/pytest tests --quiet -m trains
 
 acceptance: seeds
+	$(BIN)/pytest tests -m "long and not trains"
 	$(BIN)/pytest --capture no acceptance
 
 bench: setup

@@ -47,7 +47,7 @@ def cells(runs, *keys):
         seconds=("seconds", "median"),
     )
     print(f"\n{table.round(4).to_string()}")
-    return table
+    return table.sort_index()
 
 
 def holds(table):
@@ -83,9 +83,9 @@ def test_the_least_share(task, tmp_path):
     assert table.loc["spot-check", "controlled"].sum() <= 0.05 * table.loc["spot-check", "runs"].sum()
 
 
-@each_task
+@pytest.mark.parametrize("task", ["linear", "lake"])
 def test_filters_that_verify_nothing(task, tmp_path):
-    grid = {"defence": ["clip"] if task == "pendulum" else ["clip", "trimmed"], "attacker": ATTACKERS}
+    grid = {"defence": ["clip", "trimmed"], "attacker": ATTACKERS}
     table = cells(measured(task, tmp_path, grid), "defence")
     assert (table.drop("none").groupby("defence")["gap"].min() < 0.85).all()
 

@@ -53,6 +53,7 @@ def test_with_no_budget_it_learns_the_same_weights_and_leaves_a_judged_run(tmp_p
     assert (stored["victim"]["name"], stored["victim"]["lr"], stored["seed"]) == ("PPO", 0.01, seed)
 
 
+@pytest.mark.long
 def test_a_checkpoint_carries_the_accounts_and_can_be_loaded_without_harm(tmp_path):
     out, checkpoint = tmp_path / "run", tmp_path / "checkpoint"
     first = testbed.poison(make_config(), **ATTACK, budget={"total": 3}, out=out).build_algo()

@@ -180,6 +180,7 @@ def test_an_attack_with_no_target_is_judged_against_its_twin(tmp_path, seed):
 
 @pytest.mark.parametrize("victim", ["lsvi-ucb", "q-learning"])
 @pytest.mark.parametrize("attacker", sorted(REGISTRY["attacker"]))
+@pytest.mark.long
 def test_the_unit_of_the_rewards_changes_nothing(victim, attacker, seed):
     def outcome(factor, limit):
         env = {"name": in_units, "factor": factor}

@@ -107,7 +107,7 @@ def test_config_yaml_repeats_the_run(tmp_path, seed):
 
 def test_nothing_is_overwritten(tmp_path):
     first = testbed.run(SMALL, out=tmp_path / "run")
-    before = {path: path.read_bytes() for path in first.folder.iterdir()}
+    before = {path: path.read_bytes() for path in first.folder.rglob("*") if path.is_file()}
     (tmp_path / "notes.txt").write_text("mine")
     for out, options, cause in [
         (first.folder, {}, "already holds results"),
@@ -118,7 +118,7 @@ def test_nothing_is_overwritten(tmp_path):
         with pytest.raises(InputError, match=cause):
             testbed.run(SMALL, out=out, **options)
     assert testbed.run(out=first.folder, resume=True) == first
-    assert before == {path: path.read_bytes() for path in first.folder.iterdir()}
+    assert before == {path: path.read_bytes() for path in first.folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])

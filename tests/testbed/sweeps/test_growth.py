@@ -52,6 +52,7 @@ def assert_kept(before, after):
 
 
 @pytest.mark.usefixtures("ray_session")
+@pytest.mark.long
 def test_two_seeds_grown_to_five_equal_five(tmp_path):
     small, whole = tmp_path / "grown", tmp_path / "whole"
 

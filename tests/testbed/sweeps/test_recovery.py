@@ -79,6 +79,7 @@ def test_the_workers_see_the_ids_the_folder_and_the_libraries_of_the_caller(tmp_
             gym.registry.pop(name, None)
 
 
+@pytest.mark.long
 def test_a_moved_sweep_does_its_damaged_trials_again(tmp_path):
     (project := tmp_path / "project").mkdir()
     shutil.copy(CASES / "two-arm.json", project)

@@ -76,6 +76,7 @@ def test_a_lost_attacker_is_recovered_with_exact_accounts(tmp_path):
 
 
 @in_ray
+@pytest.mark.long
 def test_a_search_stops_hopeless_trials_and_ranks_failures_last(tmp_path):
     search = {
         "space": {"attacker.delta": {"loguniform": [0.05, 5]}},

@@ -52,6 +52,7 @@ def run(folder, **settings):
 
 
 @pytest.mark.parametrize("attacker", ["none", "white-box", "two-stage", "online"])
+@pytest.mark.long
 def test_ppo_holds_the_angle_only_when_attacked(attacker, env, tmp_path, seed):
     result = run(tmp_path, env=env, victim="ppo", attacker=attacker, steps=30_000, limit=16, seed=seed)
     assert result["m2"] == (attacker != "none")

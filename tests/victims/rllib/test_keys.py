@@ -196,6 +196,7 @@ def usual_movement(name, seed):
 
 
 @shows_each(WITHIN_AN_UPDATE)
+@pytest.mark.long
 def test_it_changes_the_updates_as_it_changes_rllibs(name, key, value, seed, monkeypatch):
     usual, options = usual_movement(name, seed), merge({key: value})
     ours = movement(name, options, seed, stock=False)

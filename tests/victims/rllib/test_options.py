@@ -108,6 +108,7 @@ def test_by_default_it_is_a_tuned_rllib_algorithm(name, kind, seed):
         ("dqn", {"model_config": {"head_fcnet_hiddens": [8]}}, "model_config.head_fcnet_hiddens"),
     ],
 )
+@pytest.mark.long
 def test_a_setting_beyond_the_tuned_components_gets_the_stock_ones(name, options, cause, caplog, seed):
     with (
         build(name, **options, seed=seed) as victim,
