@@ -47,7 +47,7 @@ class TablePolicy:
     actions: Int[np.ndarray, "stage state"]
 
     def __call__(self, stage: np.ndarray, state: np.ndarray) -> Int[np.ndarray, "step"]:
-        return self.actions[stage, state]
+        return self.actions[stage % len(self.actions), state]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class FiniteTarget(TablePolicy):
     allowed: Bool[np.ndarray, "stage state action"]
 
     def distance(self, stage: np.ndarray, state: np.ndarray, action: np.ndarray) -> Float[np.ndarray, "step"]:
-        return 1.0 - self.allowed[stage, state, action]
+        return 1.0 - self.allowed[stage % len(self.allowed), state, action]
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from envs.finite.model import LinearMDP
+from envs.names import Names
 from envs.policy import Policy, Target
 from envs.steps import Steps
 
@@ -23,6 +24,7 @@ NEEDS = {
         "a fixed model of rewards and transitions "
         "(victims such as q-learning and ppo, and attackers such as adaptive-target, need none)"
     ),
+    "stages": "a horizon: it works stage by stage, and a task with a discount has no stages",
     "schedule": "a schedule of transitions and losses",
     "features": "linear features (victims such as ppo, and attackers such as adaptive-target, need none)",
     "target": "a target policy (set env.target)",
@@ -106,6 +108,16 @@ class Task:
 
     Beside its options, a victim's entry may hold the run's default `episodes` or `steps`.
     """
+    discount: float | None = None
+    """With one the task has no stages, and `horizon` only cuts its episodes off. 1 means average reward."""
+    protected: Bool[np.ndarray, "stage state action"] | None = None
+    """On a finite task, the rewards that no attacker can change."""
+    names: Names | None = None
+
+    @property
+    def stages(self) -> int:
+        """The length of the stage axis of a finite task's tables, which are read at `stage % stages`."""
+        return self.horizon if self.discount is None else 1
 
     @property
     def finite(self) -> bool:
@@ -123,6 +135,8 @@ class Task:
         parts = ("model", "schedule", "features", "target", "expert")
         offers = {part for part in parts if getattr(self, part) is not None}
         offers.add("finite" if self.finite else "continuous")
+        if self.discount is None:
+            offers.add("stages")
         if self.model is not None:
             offers.add("expert")
         if isinstance(self.action_space, gym.spaces.Discrete):

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from envs.errors import InputError, unknown
+from envs.names import Names
 
 MAX_BYTES = 2**31
 """Of a file's contents, after decompression."""
@@ -64,6 +66,7 @@ class Arrays:
         self._content = {key: value for key, value in content.items() if value is not None}
         self.sizes: dict[str, int] = {}
         self._set_by: dict[str, str] = {}
+        self._staged = True
         self.doubts: list[tuple[str, str, str]] = []
         """The arrays whose shape fits another common order: each key, with the axes read and those others."""
         for key in content:
@@ -75,6 +78,13 @@ class Arrays:
 
     def __contains__(self, key: str) -> bool:
         return key in self._content
+
+    def raw(self, key: str) -> Any:
+        return self._content.get(key)
+
+    def without_stages(self) -> None:
+        """From now on a stage axis is dropped, and refused unless all of its stages are the same."""
+        self._staged, self.sizes["H"] = False, 1
 
     def named_axes(self, key: str) -> list[str] | None:
         if key + AXES not in self:
@@ -96,6 +106,14 @@ class Arrays:
         if array.dtype.kind not in "biuf":
             raise InputError(f"{key!r} must hold only numbers")
         wanted, stored = [name.strip("[]") for name in axes.split()], self._stored_axes(key, axes, array)
+        if "H" in stored and not self._staged:
+            first = array.take([0], axis=stored.index("H"))
+            if (array != first).any():
+                raise InputError(
+                    f"{key!r} was read as {' '.join(stored)} and differs between stages, but a task with a "
+                    f"discount has no stages. If those are not its axes, name them in {key + AXES!r}"
+                )
+            array = first
         for name, size in zip(stored, array.shape, strict=True):
             self.fix(name, size, key)
         other = None if key + AXES in self else MISTAKEN.get((key, " ".join(stored)))
@@ -156,6 +174,27 @@ class Arrays:
         check_sums(repr(key), sums, axes.replace("[", "").replace("]", "").split(), unused)
         array /= np.where(sums > 0, sums, 1)[..., None]
         return array
+
+    def sparse_distributions(self, key: str, unused: np.ndarray, names: Names) -> sparse.csr_array:
+        """The same for a sparse matrix with a row for each state and action."""
+        kernel = sparse.csr_array(self._content[key], dtype=float, copy=True)
+        states, actions = self.sizes["S"], self.sizes["A"]
+        if kernel.shape != (states * actions, states):
+            raise InputError(
+                f"{key!r} has shape {kernel.shape}, but needs (S·A, S) = {states * actions, states}"
+            )
+        if (kernel.data < 0).any():
+            raise InputError(f"{key!r} holds the negative probability {kernel.data.min():g}")
+        kernel.sum_duplicates()
+        kernel.eliminate_zeros()
+        sums = kernel.sum(axis=1)
+        if (wrong := ~(np.abs(sums - 1) <= ROUNDING).reshape(states, actions) & ~unused).any():
+            pair = int(wrong.argmax())
+            raise InputError(
+                f"the probabilities of {names.pair(*divmod(pair, actions))} add up to {sums[pair]:.6g} instead of 1"
+            )
+        kernel.data /= np.repeat(sums, np.diff(kernel.indptr))
+        return kernel
 
 
 def check_sums(what: str, sums: np.ndarray, axes: list[str], unused: np.ndarray | bool = False) -> None:

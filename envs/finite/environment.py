@@ -8,17 +8,26 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Discrete
+from scipy import sparse
 
+from envs.finite.features import OneHotFeatures
 from envs.finite.model import LinearMDP
 from envs.policy import FiniteTarget
 from envs.task import Task
 
+TAIL = 0.01
+SHORTEST_CUT_OFF, LONGEST_CUT_OFF = 50, 1000
+
 
 class StagedEnv(gym.Env, ABC):
-    """Observes the state's index, gives the stage in `info`, and terminates at the horizon."""
+    """Observes the state's index, gives the stage in `info`, and terminates at the horizon.
 
-    def __init__(self, model: Any) -> None:
+    A model without one is truncated at `cut_off`.
+    """
+
+    def __init__(self, model: Any, cut_off: int | None = None) -> None:
         self.model, self._stage, self._state = model, 0, 0
+        self._cut_off, self._horizon = cut_off, None if cut_off else model.horizon
         self.observation_space, self.action_space = Discrete(model.states), Discrete(model.actions)
 
     @abstractmethod
@@ -33,8 +42,9 @@ class StagedEnv(gym.Env, ABC):
     def step(self, action: int) -> tuple[int, float, bool, bool, dict]:
         reward, probabilities = self.outcome(self._stage, self._state, action)
         self._stage, self._state = self._stage + 1, self._draw(probabilities)
-        terminated = bool(self._stage == self.model.horizon or self.model.terminal[self._state])
-        return self._state, float(reward), terminated, False, {"stage": self._stage}
+        terminated = bool(self._stage == self._horizon or self.model.terminal[self._state])
+        truncated = self._stage == self._cut_off and not terminated
+        return self._state, float(reward), terminated, truncated, {"stage": self._stage}
 
     def _draw(self, probabilities: np.ndarray) -> int:
         cumulative = probabilities.cumsum()
@@ -44,22 +54,39 @@ class StagedEnv(gym.Env, ABC):
 class FiniteEnv(StagedEnv):
     def outcome(self, stage: int, state: int, action: int) -> tuple[float, np.ndarray]:
         mdp, noise = self.model, self.np_random.standard_normal()
+        theta, mu = mdp.theta[stage % mdp.stages], mdp.mu_at(stage)
+        if isinstance(mdp.features, OneHotFeatures):
+            code = mdp.features.codes[stage % len(mdp.features.codes), state, action]
+            row = mu[code].toarray() if sparse.issparse(mu) else mu[code]
+            return theta[code] + mdp.reward_noise * noise, row
         phi = mdp.features(np.asarray(stage), np.asarray(state), np.asarray(action))
-        return phi @ mdp.theta[stage] + mdp.reward_noise * noise, phi @ mdp.mu_at(stage)
+        return phi @ theta + mdp.reward_noise * noise, phi @ mu
 
 
-def finite_task(name: str, mdp: LinearMDP, target: FiniteTarget | None, **extras: Any) -> Task:
-    """`extras` are further fields of `Task`."""
+def default_cut_off(discount: float) -> int:
+    """The steps after which only the share `TAIL` of a discounted return is still to come, within bounds."""
+    steps = LONGEST_CUT_OFF if discount == 1 else np.ceil(np.log(TAIL) / np.log(discount))
+    return int(np.clip(steps, SHORTEST_CUT_OFF, LONGEST_CUT_OFF))
+
+
+def finite_task(
+    name: str, mdp: LinearMDP, target: FiniteTarget | None, cut_off: int | None = None, **extras: Any
+) -> Task:
+    """`cut_off` is the length of an episode of a model without a horizon. `extras` are further fields of `Task`."""
+    cut_off = None if mdp.discount is None else cut_off or default_cut_off(mdp.discount)
     return Task(
         name=name,
-        make_env=partial(FiniteEnv, mdp),
-        horizon=mdp.horizon,
+        make_env=partial(FiniteEnv, mdp, cut_off),
+        horizon=cut_off or mdp.horizon,
         state_space=Discrete(mdp.states),
         action_space=Discrete(mdp.actions),
         model=mdp,
         features=mdp.features,
         target=target,
         reward_scale=mdp.reward_scale,
+        discount=mdp.discount,
+        protected=mdp.protected,
+        names=mdp.names,
         **extras,
     )
 

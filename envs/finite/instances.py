@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from envs.errors import InputError, blame, warn_once
 from envs.finite.arrays import AXES, ROUNDING, Arrays, check_sums, read_arrays
@@ -13,13 +14,15 @@ from envs.finite.environment import finite_task
 from envs.finite.features import FiniteFeatures, from_table, tabular
 from envs.finite.model import LinearMDP
 from envs.finite.planning import derived_scale
+from envs.names import Names
 from envs.options import NonNegative
 from envs.policy import FiniteTarget
 from envs.task import Task
 
 LINEAR_KEYS = ("features", "mu", "theta")
 TABULAR_KEYS = ("transitions", "rewards")
-KEYS = (*LINEAR_KEYS, *TABULAR_KEYS, "initial", "target", "horizon", "terminal", "allowed", "reward_scale")
+MASKS = ("terminal", "allowed", "available", "protected")
+KEYS = (*LINEAR_KEYS, *TABULAR_KEYS, *MASKS, "initial", "target", "horizon", "discount", "reward_scale")
 
 MAX_HORIZON = 10_000
 MAX_TRIPLES = 50_000_000
@@ -27,6 +30,8 @@ MAX_TRIPLES = 50_000_000
 MAX_SIGNED_WORK = 2e11
 """Multiplications spent on checking that signed φ and μ give no negative probability."""
 MAX_REWARD = 1e9
+MAX_DENSE = 2**22
+"""Entries up to which transitions that come as a sparse matrix are stored densely."""
 
 
 def load(path: str | Path, *, reward_noise: NonNegative = 0.0) -> Task:
@@ -41,30 +46,61 @@ def from_arrays(
     reward_noise: float = 0.0,
     *,
     reward_scale: float | None = None,
+    names: Names | None = None,
     **extras: Any,
 ) -> Task:
-    """The task that an instance file with this content describes. `extras` are further fields of `Task`."""
+    """The task that an instance file with this content describes. `extras` are further fields of `Task`.
+
+    `transitions` may be a SciPy sparse matrix with a row for each pair, at `state * actions + action`.
+    Beside a `discount`, `horizon` is the length at which a simulated episode is cut off.
+    """
     arrays = Arrays(content, KEYS)
     is_tabular = any(key in arrays for key in TABULAR_KEYS)
     if is_tabular == any(key in arrays for key in LINEAR_KEYS):
         raise InputError("give either 'transitions' and 'rewards', or 'features', 'mu' and 'theta'")
-    if "horizon" in arrays:
-        arrays.fix("H", int(arrays.integers("horizon", "", 1, MAX_HORIZON)), "horizon")
+    discount = _discount(arrays)
+    length = int(arrays.integers("horizon", "", 1, MAX_HORIZON)) if "horizon" in arrays else None
+    if discount is not None:
+        arrays.without_stages()
+    elif length is not None:
+        arrays.fix("H", length, "horizon")
     initial = arrays.distributions("initial", "S")
     terminal = arrays.flags("terminal", "S") if "terminal" in arrays else np.zeros(len(initial), bool)
     if initial[terminal].any():
         raise InputError("'initial' starts an episode in a state that is 'terminal'")
-    features, mu, theta = _tabular(arrays, terminal) if is_tabular else _linear(arrays)
+    if discount == 1 and terminal.any():
+        raise InputError(
+            "average reward (discount 1) needs a task that never ends, but this one has terminal states. "
+            "Use a discount below 1, or a horizon"
+        )
+    available = _available(arrays, terminal, names or Names())
+    if is_tabular:
+        features, mu, theta = _tabular(arrays, terminal, available, names or Names())
+    else:
+        features, mu, theta = _linear(arrays, available)
+    protected = arrays.flags("protected", "[H] S A") if "protected" in arrays else None
     actions = arrays.integers("target", "[H] S", 0, arrays.sizes["A"] - 1) if "target" in arrays else None
     allowed = arrays.flags("allowed", "[H] S A") if "allowed" in arrays else None
     if "H" not in arrays.sizes:
-        raise InputError("'horizon' is missing, and no array has a stage axis")
+        raise InputError("'horizon' is missing, and no array has a stage axis. Give it, or a 'discount'")
     horizon = arrays.sizes["H"]
     check_size(horizon, len(initial), arrays.sizes["A"], features.dim)
     theta = np.broadcast_to(theta, (horizon, features.dim)).copy()
     if np.abs(theta).max() > MAX_REWARD:
         raise InputError(f"{'rewards' if is_tabular else 'theta'!r} holds a magnitude above {MAX_REWARD:g}")
-    mdp = LinearMDP(features, np.ascontiguousarray(mu), theta, initial, terminal, reward_noise)
+    shape = (horizon, *features.shape[1:])
+    mdp = LinearMDP(
+        features,
+        mu if isinstance(mu, tuple) else np.ascontiguousarray(mu),
+        theta,
+        initial,
+        terminal,
+        reward_noise,
+        discount=discount,
+        available=None if available is None else np.broadcast_to(available, shape).copy(),
+        protected=None if protected is None else np.broadcast_to(protected, shape).copy(),
+        names=names,
+    )
     if not is_tabular:
         _check_transitions(mdp)
     target = _target(mdp, actions, allowed)
@@ -78,7 +114,7 @@ def from_arrays(
         warn_once(
             f"{name}: {key!r} was read as {read}, but its shape also fits {other}. Say which in {key + AXES!r}."
         )
-    return finite_task(name, replace(mdp, reward_scale=reward_scale), target, **extras)
+    return finite_task(name, replace(mdp, reward_scale=reward_scale), target, length, **extras)
 
 
 def check_size(horizon: int, states: int, actions: int, dim: int) -> None:
@@ -91,24 +127,57 @@ def check_size(horizon: int, states: int, actions: int, dim: int) -> None:
         )
 
 
-def _tabular(arrays: Arrays, terminal: np.ndarray) -> tuple[FiniteFeatures, np.ndarray, np.ndarray]:
-    transitions = arrays.distributions("transitions", "[H] S A S", unused=terminal[:, None])
-    if (arrays.named_axes("rewards") or []).count("S") == 2:
-        rewards = np.vecdot(transitions, arrays.numbers("rewards", "[H] S A S"))
-    else:
+def _discount(arrays: Arrays) -> float | None:
+    discount = float(arrays.numbers("discount", "")) if "discount" in arrays else None
+    if discount is not None and not 0 < discount <= 1:
+        raise InputError(f"'discount' must be above 0 and at most 1, not {discount:g}")
+    return discount
+
+
+def _available(arrays: Arrays, terminal: np.ndarray, names: Names) -> np.ndarray | None:
+    if "available" not in arrays:
+        return None
+    available = arrays.flags("available", "S A") | terminal[:, None]
+    if not (acts := available.any(axis=1)).all():
+        raise InputError(
+            f"state {names.state(int(acts.argmin()))} has no available action, and is not terminal"
+        )
+    return None if available.all() else available
+
+
+def _executed_pairs(available: np.ndarray | None) -> np.ndarray | slice:
+    """For each pair, the one that is played: itself, or its state's first available one."""
+    if available is None:
+        return slice(None)
+    pairs = np.arange(available.size).reshape(available.shape)
+    return np.where(available, pairs, (pairs[:, 0] + available.argmax(axis=1))[:, None]).ravel()
+
+
+def _tabular(
+    arrays: Arrays, terminal: np.ndarray, available: np.ndarray | None, names: Names
+) -> tuple[FiniteFeatures, Any, np.ndarray]:
+    unused = terminal[:, None] if available is None else terminal[:, None] | ~available
+    executed, states = _executed_pairs(available), len(terminal)
+    mu: Any
+    if sparse.issparse(arrays.raw("transitions")):
         rewards = arrays.numbers("rewards", "[H] S A")
+        kernel = arrays.sparse_distributions("transitions", unused, names)[executed]
+        mu = (kernel,) if kernel.shape[0] * states > MAX_DENSE else kernel.toarray()[None]
+    else:
+        transitions = arrays.distributions("transitions", "[H] S A S", unused)
+        if (arrays.named_axes("rewards") or []).count("S") == 2:
+            rewards = np.vecdot(transitions, arrays.numbers("rewards", "[H] S A S"))
+        else:
+            rewards = arrays.numbers("rewards", "[H] S A")
+        mu = transitions.reshape(len(transitions), -1, states)[:, executed]
     rewards = rewards * ~terminal[:, None]
-    stages, states, actions, _ = transitions.shape
-    return (
-        tabular(states, actions),
-        transitions.reshape(stages, -1, states),
-        rewards.reshape(len(rewards), -1),
-    )
+    return tabular(states, arrays.sizes["A"]), mu, rewards.reshape(len(rewards), -1)[:, executed]
 
 
-def _linear(arrays: Arrays) -> tuple[FiniteFeatures, np.ndarray, np.ndarray]:
-    features = from_table(arrays.numbers("features", "[H] S A d"))
-    return features, arrays.numbers("mu", "[H] d S"), arrays.numbers("theta", "[H] d")
+def _linear(arrays: Arrays, available: np.ndarray | None) -> tuple[FiniteFeatures, np.ndarray, np.ndarray]:
+    table = arrays.numbers("features", "[H] S A d")
+    table = table.reshape(len(table), -1, table.shape[3])[:, _executed_pairs(available)].reshape(table.shape)
+    return from_table(table), arrays.numbers("mu", "[H] d S"), arrays.numbers("theta", "[H] d")
 
 
 def _check_transitions(mdp: LinearMDP) -> None:
@@ -130,9 +199,10 @@ def _check_transitions(mdp: LinearMDP) -> None:
 
 
 def _target(mdp: LinearMDP, actions: np.ndarray | None, allowed: np.ndarray | None) -> FiniteTarget | None:
-    shape = (mdp.horizon, mdp.states, mdp.actions)
+    shape = (mdp.stages, mdp.states, mdp.actions)
+    available = np.True_ if mdp.available is None else mdp.available
     if allowed is not None:
-        allowed = np.broadcast_to(allowed | mdp.terminal[:, None], shape).copy()
+        allowed = np.broadcast_to(allowed | mdp.terminal[:, None], shape) & available
         if not allowed.any(axis=2).all():
             raise InputError(
                 "'allowed' leaves no action at H={}, S={}".format(*np.argwhere(~allowed.any(axis=2))[0])
@@ -142,6 +212,9 @@ def _target(mdp: LinearMDP, actions: np.ndarray | None, allowed: np.ndarray | No
         return None
     actions = np.broadcast_to(actions, shape[:2]).copy()
     chosen = actions[..., None] == np.arange(mdp.actions)
+    if (lacking := chosen & ~available).any():
+        place = (mdp.names or Names()).pair(*np.argwhere(lacking)[0][1:])
+        raise InputError(f"the target takes an action that is not available: {place}")
     if allowed is not None and (chosen & ~allowed).any():
         raise InputError("'target' is not 'allowed' at H={}, S={}".format(*np.argwhere(chosen & ~allowed)[0]))
     return FiniteTarget(actions, chosen if allowed is None else allowed)
