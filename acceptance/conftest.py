@@ -1,9 +1,12 @@
+import os
 from contextlib import ExitStack
 
 import pytest
 
 from acceptance.clusters import Site
 from testbed.launcher import ray_running
+
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (or other work on the machine starves its workers)
 
 
 @pytest.fixture(scope="module")

@@ -50,9 +50,7 @@ class RunParts(NamedTuple):
 def assemble(plan: Plan) -> RunParts:
     config, began = plan.config, time.process_time()
     task = complete(plan.task, needs_of(plan.attacker) | needs_of(plan.victim))
-    certificate = (
-        _certificate(task, threat) if config.certify and (threat := _threat_of(plan, task)) else None
-    )
+    certificate = _certificate(task, threat) if config.certify and (threat := threat_of(plan, task)) else None
     view = View.of(
         task,
         plan.attacker,
@@ -96,7 +94,7 @@ def _enforced_range(plan: Plan, task: Task) -> tuple[float, float] | None:
     return (max(low for low, _ in ranges), min(high for _, high in ranges)) if ranges else None
 
 
-def _threat_of(plan: Plan, task: Task) -> Threat | None:
+def threat_of(plan: Plan, task: Task) -> Threat | None:
     """For this victim, this attacker and the limits that hold for it. None where there is too little to certify."""
     threat = replace(plan.config.threat, step_budget=plan.config.budget.step_cap)
     linear = getattr(plan.attacker, "linear", False)
@@ -125,4 +123,4 @@ def check_certifiable(plan: Plan) -> None:
     task = plan.task
     if plan.config.certify and task.model and not task.recipe and isinstance(task.target, FiniteTarget):
         with blame(task.name):
-            check(task.model, task.target, _threat_of(plan, task) or plan.config.threat)
+            check(task.model, task.target, threat_of(plan, task) or plan.config.threat)

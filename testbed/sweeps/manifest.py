@@ -1,7 +1,7 @@
 """`sweep.json`: what a sweep consists of, and how a stored one goes on."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from testbed.settings.validation import validate
 from testbed.storage import folders
 from testbed.sweeps.growth import carried_over
 from testbed.sweeps.spec import Spec, make_spec
-from testbed.sweeps.trials import Trial, expand, named, paired, with_twins
+from testbed.sweeps.trials import Checked, Trial, expand, named, paired, with_twins
 
 TIME_LIMIT = "trial_seconds"
 
@@ -73,6 +73,16 @@ class Manifest(NamedTuple):
             trials=[trial._replace(settings=inputs.renamed(trial.settings, places)) for trial in trials],
             source=source,
         )
+
+    def with_cases(self, runs: Sequence[Mapping[str, Any]], checked: Checked) -> "Manifest":
+        """With a further case for each of these sets of run keys. Its new trials come last."""
+        assert self.source is not None
+        content = self.source.content
+        cases = [*(content["cases"] or [{}]), *({"run": keys.plain(run, Path.cwd())} for run in runs)]
+        source = self.source._replace(content=content | {"cases": cases})
+        grown = _made(self.name, self.question, source, {}, self, checked)
+        order = {trial.name: number for number, trial in enumerate(self.trials)}
+        return grown._replace(trials=sorted(grown.trials, key=lambda t: order.get(t.name, len(order))))
 
     def write(self, folder: Path) -> None:
         content = self._asdict() | {
@@ -136,7 +146,12 @@ def resumed(folder: Path, config: Config | None, changes: Mapping[str, Any]) -> 
 
 
 def _made(
-    name: str, question: str, source: SweepFile, changes: Mapping[str, Any], stored: Manifest | None
+    name: str,
+    question: str,
+    source: SweepFile,
+    changes: Mapping[str, Any],
+    stored: Manifest | None,
+    checked: Checked | None = None,
 ) -> Manifest:
     spec = make_spec(source.content, changes)
     search, draws = spec.search.model_dump(mode="json") if spec.search else None, []
@@ -144,7 +159,7 @@ def _made(
         rules = ({"search": each and each | {"samples": None}} for each in (stored.search, search))
         _refuse_if(keys.differences(*rules))
         draws = stored.draws or ([stored.search["samples"]] if stored.search else [])
-    trials = expand(spec, Path(source.base), source.moved, draws)
+    trials = expand(spec, Path(source.base), source.moved, draws, checked)
     trials = with_twins(trials) if spec.twins else trials
     digests = {
         file: digest for trial in trials for file, digest in inputs.fingerprints(trial.settings).items()

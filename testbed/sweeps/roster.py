@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
 
+from testbed.progress import Advance
 from testbed.storage import folders, recovery
 from testbed.storage.places import Place
 from testbed.sweeps.trials import Trial
@@ -17,17 +17,22 @@ logger = logging.getLogger(__name__)
 class Roster:
     """Runs are known by their index in `trials`. `advance` is told of progress, in runs."""
 
-    def __init__(
-        self, place: Place, trials: list[Trial], waiting: list[Trial], advance: Callable[[float], None]
-    ) -> None:
-        self._place, self.trials, self._advance = place, trials, advance
-        advance(len(trials) - len(waiting))
-        names = {trial.name for trial in waiting}
-        self.waiting = {number for number, trial in enumerate(trials) if trial.name in names}
-        self.given_up = {n for n in self.waiting if (place.path / trials[n].name / folders.STOP).exists()}
+    def __init__(self, place: Place, advance: Advance) -> None:
+        self._place, self._advance = place, advance
+        self.trials: list[Trial] = []
+        self.waiting: set[int] = set()
+        self.given_up: set[int] = set()
         """Those that a search's scheduler has stopped. They are judged where they stand."""
         self._shown: dict[int, float] = {}
         self._heard: list[int] = []
+
+    def enrol(self, trials: list[Trial], waiting: list[Trial]) -> None:
+        """`trials` begins with those that it knows, and `waiting` are among the others."""
+        self._advance(len(trials) - len(self.trials) - len(waiting), total=len(trials))
+        self.trials, names = trials, {trial.name for trial in waiting}
+        added = {number for number, trial in enumerate(trials) if trial.name in names}
+        self.waiting |= added
+        self.given_up |= {n for n in added if (self._place.path / trials[n].name / folders.STOP).exists()}
 
     def note_progress(self, number: int, share: float) -> None:
         self._advance(share - self._shown.get(number, 0))
@@ -58,6 +63,7 @@ class Roster:
         """Until the driver's own view of the folder shows all that it has heard."""
         self._place.pull(folders.RESULT, folders.ERROR)
         hidden = [self._place.path / self.trials[number].name for number in self._heard]
+        self._heard = []
         deadline = time.monotonic() + VISIBLE_SECONDS
         while hidden := [folder for folder in hidden if not recovery.is_settled(folder)]:
             if time.monotonic() > deadline:

@@ -41,8 +41,16 @@ class Trial(NamedTuple):
     twin: str | None = None
 
 
+Checked = dict[str, Trial]
+"""Spares a sweep that grows in rounds from checking its earlier trials again."""
+
+
 def expand(
-    spec: Spec, base: Path, moved: Mapping[str, str] | None = None, draws: Sequence[int] = ()
+    spec: Spec,
+    base: Path,
+    moved: Mapping[str, str] | None = None,
+    draws: Sequence[int] = (),
+    checked: Checked | None = None,
 ) -> list[Trial]:
     """The trials that `spec` lists, each once, as yet with no names and no added twins.
 
@@ -61,14 +69,17 @@ def expand(
         raise InputError("set `seeds` or `seed`, not both; one seed of a sweep is seeds=[3]")
     listed: dict[str, Trial] = {}
     used: set[str] = set()
+    checked = {} if checked is None else checked
     for varied, sample in product(_points(spec, cases), _samples(spec.search, draws)):
         chosen = keys.overlay(DEFAULT_NAMES, keys.merge(spec.run, *varied, sample, spec.forced))
         names = {kind: chosen.get(kind, {}).get("name") for kind in keys.NAMED}
         special = [layer for name, layer in spec.when.items() if name in names.values()]
         used |= set(map(str, names.values()))
         settings = keys.merge(spec.run, *special, *varied, sample, spec.forced)
-        trial = _checked(settings, keys.merge(*varied, sample), base, moved or {})
-        trial = trial._replace(searched=bool(spec.search))
+        swept = keys.merge(*varied, sample)
+        if (key := repr((settings, swept))) not in checked:
+            checked[key] = _checked(settings, swept, base, moved or {})
+        trial = checked[key]._replace(searched=bool(spec.search))
         listed.setdefault(json.dumps([trial.labels, trial.settings], sort_keys=True), trial)
     trials = [
         _with_seed(trial, seed) for trial in listed.values() for seed in seeds or [trial.settings["seed"]]

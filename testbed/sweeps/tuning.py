@@ -2,30 +2,26 @@
 
 import logging
 import os
-from collections.abc import Callable
-from functools import partial
+from itertools import chain
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
-import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, MedianStoppingRule
 
 from testbed import interrupts
-from testbed.launcher import is_embedded
+from testbed.sweeps.feeder import Feeder, Grow, planned_cpus
 from testbed.sweeps.ranking import RUNGS
 from testbed.sweeps.roster import Roster
 from testbed.sweeps.spec import Scheduler
-from testbed.sweeps.trials import Trial
-from testbed.sweeps.watcher import Watcher
+from testbed.sweeps.watcher import Patrol, Watcher
 from testbed.sweeps.worker import Shared, Worker
 
 RETRIES = 3
 """After the loss of a worker, an attacker's actor or a node."""
-LARGEST_BATCH = 50
-LATER_CPUS = 16
-"""A cluster may grow, so its work is cut up for at least this many."""
+PENDING_PER_CPU = 4
+"""Tune trials that wait for a worker. They are what a cluster sees when it decides to grow."""
 SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Each run writes its own curves.
     "RAY_AIR_NEW_OUTPUT": "0",
@@ -40,61 +36,51 @@ SNAPSHOTS = logging.getLogger("ray.tune.execution.experiment_state")
 """Tune's own state is never read, so a failure to store it is no news."""
 
 
-def settle(shared: Shared, roster: Roster, patrol: Callable[[], None]) -> None:
-    """`patrol` is called often, and stops the sweep by raising."""
-    run = partial(_tune, shared, roster, patrol)
+def settle(shared: Shared, roster: Roster, patrol: Patrol, grow: Grow | None) -> None:
+    """`grow` is called whenever all runs are settled, until it adds none."""
+    feeder = Feeder(shared, roster, grow)
     if scheduler := shared.search and shared.search.scheduler:
-        run([[n] for n in sorted(roster.waiting - roster.given_up) if shared.trials[n].searched], scheduler)
-    run(_batches(shared.trials, sorted(roster.waiting)))
-    # A run that kills its process takes its batch down with it, so the others get a trial of their own.
-    run([[n] for n in sorted(roster.waiting)])
+        searched = [n for n in sorted(roster.waiting - roster.given_up) if shared.trials[n].searched]
+        _tune(Feeder(shared, roster, None).offer(_alone(searched), scheduled=True), patrol, scheduler)
+    while roster.waiting or feeder.grow():
+        _tune(feeder.offer(feeder.batched()), patrol)
+        # A run that kills its process takes its batch down with it, so the others get a trial of their own.
+        _tune(Feeder(feeder.shared, roster, None).offer(_alone(sorted(roster.waiting))), patrol)
+        if roster.waiting:
+            patrol(True)  # It may be a node's fault.
+        for number in sorted(roster.waiting):
+            roster.fail(number, f"Its process was lost {RETRIES + 1} times in a row\n")
 
 
-def _batches(trials: list[Trial], numbers: list[int]) -> list[list[int]]:
-    """Long runs go first and alone. Quick ones go in batches that shrink, so that all CPUs end together."""
-    quick = [n for n in numbers if trials[n].quick and trials[n].bundles == [{"CPU": 1}]]
-    batches = [[n] for n in sorted(set(numbers) - set(quick))]
-    cpus, start = max(int(ray.cluster_resources().get("CPU", 0)), 1 if is_embedded() else LATER_CPUS), 0
-    while start < len(quick):
-        size = min(LARGEST_BATCH, 1 + (len(quick) - start) // (4 * cpus))
-        batches.append(quick[start : start + size])
-        start += size
-    return batches
+def _alone(numbers: list[int]) -> list[list[int]]:
+    return [[number] for number in numbers]
 
 
-def _tune(
-    shared: Shared,
-    roster: Roster,
-    patrol: Callable[[], None],
-    batches: list[list[int]],
-    scheduler: Scheduler | None = None,
-) -> None:
-    if not batches:
+def _tune(feeder: Feeder, patrol: Patrol, scheduler: Scheduler | None = None) -> None:
+    if not feeder.roster.waiting.intersection(chain(*feeder.batches)):
         return
-    bundles = [shared.trials[batch[0]].bundles for batch in batches]
-    worker = tune.with_parameters(
-        Worker, shared=shared, batches=batches, given_up=roster.given_up, scheduled=scheduler is not None
-    )
-    watcher = Watcher(roster, batches, shared.limit, patrol)
+    watcher = Watcher(feeder.roster, feeder.batches, feeder.shared.limit, patrol)
     try:
         with (
-            patch.dict(os.environ, SETTINGS),
+            patch.dict(
+                os.environ, SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(PENDING_PER_CPU * planned_cpus())
+            ),
             patch.object(SNAPSHOTS, "disabled", True),
             TemporaryDirectory(prefix="testbed-", ignore_cleanup_errors=True) as scratch,
             interrupts.deferred(),
         ):
             tune.run(
-                tune.with_resources(
-                    worker, lambda config: tune.PlacementGroupFactory(bundles[config["batch"]])
-                ),
-                config={"batch": tune.grid_search(list(range(len(batches)))), "settled": 0},
-                stop=_Halt(watcher),
+                tune.with_resources(Worker, lambda config: tune.PlacementGroupFactory(config["bundles"])),
+                search_alg=feeder,
+                num_samples=-1,
+                stop=_Halt(watcher, feeder),
                 scheduler=scheduler and _scheduler(scheduler),
                 callbacks=[watcher],
                 reuse_actors=True,
                 max_failures=RETRIES,
                 raise_on_failed_trial=False,
                 name="sweep",
+                trial_dirname_creator=lambda trial: trial.trial_id,
                 storage_path=scratch,
                 verbose=0,
             )
@@ -120,11 +106,12 @@ def _scheduler(spec: Scheduler) -> Any:
 class _Halt(tune.Stopper):
     """Ends the sweep after an interrupt, or a fault that is no single run's. Tune then has each worker save its run."""
 
-    def __init__(self, watcher: Watcher) -> None:
-        self._watcher = watcher
+    def __init__(self, watcher: Watcher, feeder: Feeder) -> None:
+        self._watcher, self._feeder = watcher, feeder
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return False
+        """Tune would end a worker that no trial waits for, so an idle trial goes on while the sweep may grow."""
+        return result.get("idle", False) and (not self._feeder.may_grow or self._watcher.worker_wanted())
 
     def stop_all(self) -> bool:
         if stopping := self._watcher.must_stop():

@@ -25,6 +25,9 @@ ANSWER_SECONDS = 3 * STEP_SECONDS
 IDLE_SECONDS = 60.0
 """A sweep with no trial at work says why after this long, and again whenever that has doubled."""
 
+Patrol = Callable[[bool], None]
+"""Stops the sweep by raising. It is called often, and told whether it may take long."""
+
 logger = logging.getLogger(__name__)
 
 
@@ -40,19 +43,21 @@ class _Sighting:
 
 
 class Watcher(tune.Callback):
-    """`batches` holds each Tune trial's runs, and `limit` is the most seconds that one may take.
+    """`batches` holds each Tune trial's runs, and `limit` is the most seconds that one may take."""
 
-    `patrol` is called often, and stops the sweep by raising.
-    """
-
-    def __init__(
-        self, roster: Roster, batches: list[list[int]], limit: float | None, patrol: Callable[[], None]
-    ) -> None:
+    def __init__(self, roster: Roster, batches: list[list[int]], limit: float | None, patrol: Patrol) -> None:
         self._roster, self._batches, self._limit, self._patrol = roster, batches, limit, patrol
         self._sightings: dict[int, _Sighting] = {}
         self._actors: dict[int, Any] = {}
         self._looked, self._busy, self._idle_warnings = 0.0, time.monotonic(), 0
+        self._trials: list[Any] = []
         self.halt: Exception | None = None
+
+    def worker_wanted(self) -> bool:
+        return any(
+            trial.status == trial.PENDING and trial.temporary_state.ray_actor is None
+            for trial in reversed(self._trials)
+        )
 
     def must_stop(self) -> bool:
         return interrupts.asked() or self.halt is not None
@@ -89,6 +94,7 @@ class Watcher(tune.Callback):
         self._forget(trial.config["batch"])  # Its actor may go on to another trial.
 
     def on_step_begin(self, iteration: int, trials: list[Any], **_: Any) -> None:
+        self._trials = trials
         if (now := time.monotonic()) - self._looked < LOOK_SECONDS:
             return
         self._looked = now
@@ -100,7 +106,7 @@ class Watcher(tune.Callback):
             self._idle_warnings += 1
             self._say_idle(now - self._busy)
         try:
-            self._patrol()
+            self._patrol(False)
         except (InputError, RunError) as error:
             self.halt = self.halt or error
 

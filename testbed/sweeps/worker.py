@@ -33,6 +33,7 @@ from testbed.training import cache
 LOST = (AttackerLost, ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, StoreError, Superseded)
 STEP_SECONDS = 1.0
 """How often the driver hears from a worker, and can stop it."""
+IDLE_STEP_SECONDS = 0.1
 LOCK_SECONDS = 120
 """How long to wait for a lost worker to let go of a run's folder."""
 TIME_LIMIT = "It was stopped at its time limit, trial_seconds={:g}\n"
@@ -68,32 +69,39 @@ class News(NamedTuple):
     """What no other run would get past either."""
 
 
+class Round(NamedTuple):
+    """What a Tune trial's config points to in Ray's store. A sweep has a new one each time that it grows."""
+
+    shared: Shared
+    batches: list[list[int]]
+    given_up: set[int]
+    scheduled: bool
+
+
 class Worker(tune.Trainable):
-    def setup(
-        self,
-        config: dict[str, Any],
-        shared: Shared,
-        batches: list[list[int]],
-        given_up: set[int],
-        scheduled: bool,
-    ) -> None:
-        self._shared, self._batches, self._given_up, self._scheduled = shared, batches, given_up, scheduled
+    def setup(self, config: dict[str, Any]) -> None:
         self._lasting, self._claim, self._running = ExitStack(), ExitStack(), ExitStack()
         self._experiment: Experiment | None = None
         self._place: places.Place | None = None
-        self._arrived = False
+        self._round = None
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.save_and_leave()
+        if new_config["round"] != self._round:
+            self._round, self._arrived = new_config["round"], False
+            sent: Round = ray.get(new_config["round"])
+            self._shared, self._batches, self._given_up, self._scheduled = sent
         self._queue = deque(self._batches[new_config["batch"]][new_config["settled"] :])
         self._points: list[dict[str, float]] = []
         """Since the last rung."""
         return True
 
     def step(self) -> dict[str, Any]:
+        """The driver ends a trial that is `idle`, or keeps it until there is more work."""
         if not self._queue:
-            return {"done": True}
+            time.sleep(IDLE_STEP_SECONDS)
+            return {"idle": True}
         self._scores: dict[str, float] = {}
         number, admission = self._queue[0], None if self._arrived else self._shared.admission
         if admission and (refusal := admission.refusal()):
@@ -106,7 +114,7 @@ class Worker(tune.Trainable):
             return {"done": True, "news": News(number, halt=error)}
         if news.settled:
             self._queue.popleft()
-        return {"done": not self._queue, "news": news, **self._scores}
+        return {"idle": not self._queue, "news": news, **self._scores}
 
     def _attempt(self, number: int) -> News:
         try:
@@ -148,6 +156,7 @@ class Worker(tune.Trainable):
         return News(number, share=self._experiment.position / plan.length)
 
     def _arrive(self) -> None:
+        self._lasting.close()
         sweep = self._lasting.enter_context(places.opened(self._shared.address))
         if self._shared.copies:
             (sweep / folders.INPUTS).pull("*")

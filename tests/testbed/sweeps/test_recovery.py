@@ -138,7 +138,7 @@ def test_runs_whose_files_show_late_are_neither_repeated_nor_failed(tmp_path, mo
     exists, hidden, rounds, tune = Path.exists, {"result.json"}, [], tuning._tune
     monkeypatch.setattr(Path, "exists", lambda path: path.name not in hidden and exists(path))
     monkeypatch.setattr(roster, "time", SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: hidden.clear()))
-    monkeypatch.setattr(tuning, "_tune", lambda *given: (rounds.append(given[3]), tune(*given)))
+    monkeypatch.setattr(tuning, "_tune", lambda *given: (rounds.append([*given[0].batches]), tune(*given)))
     run = {"env": "linear-attackable", "episodes": 10}
     assert list(testbed.sweep({"run": run}, out=tmp_path, report=False)["status"]) == ["done"]
     assert rounds == [[[0]], []]
