@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int, Shaped
 
 from attackers.base import Attacker
 from envs.errors import RunError
+from envs.finite.model import LinearMDP
 from envs.steps import Quote, Steps
 from envs.task import Task
 from testbed.accounting.accounts import COST, ID, WIDTH, Accounts, Limits, book
@@ -46,17 +47,20 @@ class Ledger:
     ) -> None:
         """`step`, `episode` and `total` cap the cost, and `share` the altered steps among those so far.
 
-        No reward is moved out of `reward_range`, or further out. `name` is the attacker's, for messages.
+        No reward is moved out of `reward_range`, or further out, and none that the task protects is moved at all.
+        `name` is the attacker's, for messages.
         What it delivers then passes the `defence`, of which the accounts and the attacker know nothing.
         """
         self.attacker: Any = attacker
         self.defence = defence
         self._name, self._env_name = f"attacker {name or type(attacker).__name__}", f"environment {task.name}"
         self._target, self._tolerance, self._goal = task.target, task.tolerance, task.goal
+        self._protected = task.protected
+        self._substitutes = _substitutes(task.model)
         budgets = (math.inf if cap is None else cap for cap in (step, episode, total, share))
         self._limits: Any = (*budgets, *map(float, reward_range or (-math.inf, math.inf)))
         self._running, self._ended = np.empty((0, WIDTH)), [np.empty((0, WIDTH))]
-        self._totals, self._scale = np.zeros(3), task.reward_scale
+        self._totals, self._scale, self._horizon = np.zeros(3), task.reward_scale, task.horizon
         self._labels = tuple(getattr(attacker, "labels", ()))
         self._split = np.zeros(len(self._labels))
         self._promised: np.ndarray | None = None
@@ -83,12 +87,16 @@ class Ledger:
             raise RunError(f"{self._env_name} gave {fault_in(clean, size)} for its rewards")
         if steps.next_state.dtype.kind == "f" and not np.isfinite(steps.next_state).all():
             raise RunError(f"{self._env_name} gave NaN or infinity in an observation")
+        if self._substitutes is not None:
+            steps = steps._replace(action=_at(self._substitutes, steps))
         shown = Steps(*[column.copy() for column in steps])  # An attacker that writes to them harms no one.
         wanted = self._wanted(shown) if wanted is None else wanted
         if self._promised is not None:
-            promised, self._promised = clean + self._promised[steps.stage, steps.state, steps.action], None
+            promised, self._promised = clean + _at(self._promised, steps), None
             if (np.abs(wanted - promised) > 1e-9 * (self._scale + np.abs(clean))).any():
                 raise RunError(f"{self._name} gave other rewards than it had quoted")
+        if self._protected is not None:
+            wanted = np.where(_at(self._protected, steps), clean, wanted)
         off_target = np.zeros(size, bool)
         if self._target is not None:
             off_target = self._target.distance(steps.stage, steps.state, steps.action) > self._tolerance
@@ -132,14 +140,26 @@ class Ledger:
         room = min(step_budget, episode_budget, total_budget - spent)
         change, episodes = np.ascontiguousarray(offer.change, float), offer.episodes
         allowed = change if room == math.inf else change.clip(-room, room)
+        if self._protected is not None:
+            allowed = np.where(self._protected, 0.0, allowed)
+        if self._substitutes is not None:
+            allowed = np.take_along_axis(allowed, self._substitutes, axis=2)
         if share < 1 and allowed.any():
             return None
-        if min(episode_budget, total_budget) < math.inf and (worst := np.abs(allowed).max(axis=(1, 2)).sum()):
+        if min(episode_budget, total_budget) < math.inf and (worst := self._dearest_episode(allowed)):
             if worst > min(episode_budget, total_budget - spent):
                 return None
             episodes = int(min(episodes, (total_budget - spent) / worst))
         self._promised = change
         return Quote(allowed, episodes, *ends)
+
+    def _dearest_episode(self, change: Float[np.ndarray, "stage state action"]) -> float:
+        return float(np.resize(np.abs(change).max(axis=(1, 2)), self._horizon).sum())
+
+    @property
+    def only_charges(self) -> bool:
+        """Whether `charge` alone decides what becomes of the attacker's answer."""
+        return not self.defence and self._protected is None and self._substitutes is None
 
     def statement(self) -> Statement:
         ended, self._ended = np.concatenate(self._ended), [np.empty((0, WIDTH))]
@@ -173,3 +193,14 @@ class Ledger:
 
     def dumps(self) -> bytes:
         return cloudpickle.dumps(self)
+
+
+def _substitutes(model: LinearMDP | None) -> Int[np.ndarray, "stage state action"] | None:
+    """The action that is executed for each, where some are unavailable."""
+    if model is None or model.available is None:
+        return None
+    return model.executed(*np.indices(model.available.shape))
+
+
+def _at(table: Shaped[np.ndarray, "stage state action"], steps: Steps) -> Shaped[np.ndarray, "step"]:
+    return table[steps.stage % len(table), steps.state, steps.action]

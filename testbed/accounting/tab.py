@@ -34,8 +34,9 @@ class Tab:
 
     @staticmethod
     def suits(ledger: Ledger) -> bool:
-        """Whether nothing needs to hear of a step before the next."""
-        return not (ledger.defence or any(hasattr(ledger.attacker, name) for name in ("delivered", "label")))
+        """Whether nothing else bears on a step's reward, or needs to hear of it before the next."""
+        listens = any(hasattr(ledger.attacker, name) for name in ("delivered", "label"))
+        return ledger.only_charges and not listens
 
     def __call__(self, step: Step) -> float | None:
         """None if the step or the attacker is at fault, for which the ledger has the words."""

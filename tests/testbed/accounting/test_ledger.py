@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,9 +9,11 @@ from hypothesis import strategies as st
 
 from envs.errors import RunError
 from envs.finite.generators import linear_attackable
+from envs.finite.instances import from_arrays
 from envs.steps import Quote, Steps
-from testbed.accounting.accounts import COST, ID, STEPS
+from testbed.accounting.accounts import COST, ID, OFF_TARGET, STEPS
 from testbed.accounting.ledger import Ledger
+from testbed.accounting.tab import Tab
 
 TASK = linear_attackable()
 
@@ -102,6 +105,34 @@ def test_a_quote_lasts_only_while_no_budget_can_bind():
     assert ledger_of(None, extras=extras, episode=9).quote() is None
     assert ledger_of(None, extras=extras, total=9).quote() is None
     assert not ledger_of(None, extras=extras, total=0).quote().change.any()
+
+
+def test_a_protected_reward_is_neither_changed_nor_charged_nor_quoted():
+    protected = np.zeros((5, 20, 4), bool)
+    protected[1, 0, 0] = True
+    attacker = SimpleNamespace(poison=lambda s: s.clean_reward - 1, quote=lambda: Quote(-np.ones((5, 20, 4))))
+    ledger, steps = (
+        Ledger(attacker, replace(TASK, protected=protected)),
+        interleaved(np.random.default_rng(0)),
+    )
+    assert (ledger.quote().change == protected - 1.0).all()
+    assert ledger(steps) == pytest.approx(steps.clean_reward - (steps.stage != 1))
+    assert ledger.statement()[1:4] == pytest.approx((24, 18, 18))
+    assert not Tab.suits(ledger)
+
+
+def test_an_unavailable_action_is_booked_as_the_one_executed():
+    model = {"transitions": np.ones((1, 3, 1)), "rewards": [[0, 1, 2]], "initial": [1], "discount": 0.5}
+    task = from_arrays(model | {"available": [[0, 1, 1]], "target": [1], "horizon": 4})
+    change = np.array([[[-9.0, -1, -2]]])
+    attacker = SimpleNamespace(
+        poison=lambda s: s.clean_reward + change[0, 0, s.action], quote=lambda: Quote(change)
+    )
+    assert Ledger(attacker, task, total=17).quote().episodes == 2
+    ledger, steps = Ledger(attacker, task), interleaved(np.random.default_rng(0))
+    assert ledger.quote().change.tolist() == [[[-1, -1, -2]]]
+    assert ledger(steps) == pytest.approx(steps.clean_reward - 1)
+    assert not ledger.statement().ended[:, OFF_TARGET].any()
 
 
 def test_a_broken_quote_stops_the_run():
