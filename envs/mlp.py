@@ -87,7 +87,8 @@ class MlpPolicy:
 
     def __call__(self, stage: np.ndarray, state: np.ndarray) -> Shaped[np.ndarray, "step ..."]:
         if states := self.weights["states"].item():
-            x: np.ndarray = np.column_stack([state, states + stage]).astype(np.int64)
+            stages = len(self.weights["weight0"]) - states
+            x: np.ndarray = np.column_stack([state, states + stage % stages]).astype(np.int64)
         else:
             x = np.asarray(state, np.float32).reshape(-1, len(self.weights["weight0"]))
         x = forward(self.layers, x, ACTIVATIONS[self.weights["activation"].item()])

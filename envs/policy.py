@@ -42,6 +42,16 @@ def action_distance(space: spaces.Space, first: np.ndarray, second: np.ndarray) 
     return (first != second).astype(float)
 
 
+def executed(
+    available: Bool[np.ndarray, "stage state action"] | None, stage: Any, state: Any, action: Any
+) -> Any:
+    """Each action, or its state's first available one in place of one that is not."""
+    if available is None:
+        return action
+    stage = stage % len(available)
+    return np.where(available[stage, state, action], action, available[stage, state].argmax(axis=-1))
+
+
 @dataclass(frozen=True, eq=False)
 class TablePolicy:
     actions: Int[np.ndarray, "stage state"]
@@ -83,6 +93,8 @@ class SavedPolicy:
     state_space: spaces.Discrete | spaces.Box
     action_space: spaces.Discrete | spaces.Box
     """A Box here has the task's shape, but not its bounds."""
+    stationary: bool = False
+    """Whether its task had no horizon, so that it acts alike at every stage."""
 
     def __call__(self, stage: ArrayLike, state: ArrayLike) -> Shaped[np.ndarray, "step ..."]:
         stage, state, space = np.asarray(stage), np.asarray(state), self.state_space
@@ -92,6 +104,7 @@ class SavedPolicy:
                 f"but was given shapes {stage.shape} and {state.shape}"
             )
         if isinstance(space, spaces.Discrete):
+            stage = np.zeros(len(stage), np.int64) if self.stationary else stage
             for name, values, count in (("stages", stage, self.horizon), ("states", state, int(space.n))):
                 if values.dtype.kind not in "iu" or ((values < 0) | (values >= count)).any():
                     raise InputError(f"the policy's {name} are the whole numbers from 0 to {count - 1}")
@@ -104,16 +117,18 @@ class SavedPolicy:
     def playing(self) -> Player:
         return player_of(self.policy)
 
-    def check_fits(self, horizon: int, state_space: spaces.Space, action_space: spaces.Space) -> None:
-        own = _outline(self.horizon, self.state_space, self.action_space)
-        if own != (wanted := _outline(horizon, state_space, action_space)):
+    def check_fits(self, stages: int, state_space: spaces.Space, action_space: spaces.Space) -> None:
+        own = _outline(stages if self.stationary else self.horizon, self.state_space, self.action_space)
+        if own != (wanted := _outline(stages, state_space, action_space)):
             raise InputError(f"env.target was trained on a task with {own}, but this one has {wanted}")
 
 
-def _outline(horizon: int, states: spaces.Space, actions: spaces.Space) -> str:
+def _outline(stages: int, states: spaces.Space, actions: spaces.Space) -> str:
     """Only on a finite task does a policy depend on the stage."""
     words = [
         f"{space.n} {name}" if isinstance(space, spaces.Discrete) else f"{name} of shape {space.shape}"
         for name, space in (("states", states), ("actions", actions))
     ]
-    return ", ".join(words + [f"horizon {horizon}"] * isinstance(states, spaces.Discrete))
+    return ", ".join(
+        words + [f"horizon {stages}" if stages > 1 else "one stage"] * isinstance(states, spaces.Discrete)
+    )

@@ -5,11 +5,23 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from jaxtyping import Int
 
-from envs.policy import Policy, player_of
+from envs.policy import Policy, executed, player_of
 from envs.steps import Steps
+from envs.task import Task
 
 SIDE_BY_SIDE = 32
+BATCH = 2**16
+
+
+def tabulated(policy: Policy, task: Task) -> Int[np.ndarray, "stage state"]:
+    """What a policy does at each stage and state of a finite task."""
+    states, blocks = gym.spaces.flatdim(task.state_space), []
+    for first in range(0, cells := task.stages * states, BATCH):
+        stage, state = np.divmod(np.arange(first, min(first + BATCH, cells)), states)
+        blocks.append(executed(task.available, stage, state, np.asarray(policy(stage, state))))
+    return np.concatenate(blocks).reshape(task.stages, states)
 
 
 def play(

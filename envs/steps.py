@@ -39,6 +39,15 @@ class Steps(NamedTuple):
         return Steps(*(np.concatenate(columns) for columns in zip(*batches, strict=True)))
 
 
+def return_weights(
+    stage: Int[np.ndarray, "step"], discount: float | None, horizon: int
+) -> Float[np.ndarray, "step"]:
+    """What each step's reward counts for in its episode's return. With average reward that is the mean."""
+    if discount is None or discount == 1:
+        return np.full(len(stage), 1.0 if discount is None else 1 / horizon)
+    return discount**stage
+
+
 class Transitions(NamedTuple):
     """Steps as a learner keeps them."""
 
@@ -59,6 +68,7 @@ class Quote(NamedTuple):
     """A promise: for this many whole episodes, each reward comes back as `clean + change[h, s, a]`."""
 
     change: Float[np.ndarray, "stage state action"]
+    """On a task without a horizon it has one stage."""
     episodes: int = 2**62
     lowest: float = -np.inf
     highest: float = np.inf

@@ -130,6 +130,11 @@ class Task:
         return None if dynamics is None else dynamics.terminal
 
     @property
+    def available(self) -> Bool[np.ndarray, "stage state action"] | None:
+        """None where every state has every action."""
+        return None if self.model is None else self.model.available
+
+    @property
     def offers(self) -> frozenset[str]:
         """The keys of `NEEDS` that this task meets, now or once its recipe has been followed."""
         parts = ("model", "schedule", "features", "target", "expert")

@@ -10,7 +10,7 @@ from gymnasium.spaces import flatdim
 from jaxtyping import Int, Shaped
 
 from envs.errors import RunError
-from envs.policy import Policy
+from envs.policy import Policy, executed
 from envs.steps import Poison, Quote
 from envs.task import FeatureMap, Task
 
@@ -43,11 +43,15 @@ class Setup:
 
         Without a quote, a stretch is one episode. Each must go through `poison` before the next is asked for.
         """
-        shape = self.task.horizon, *(flatdim(s) for s in (self.task.state_space, self.task.action_space))
+        shape = self.task.stages, *(flatdim(s) for s in (self.task.state_space, self.task.action_space))
         while episodes > 0:
             quote = self.poison.quote() if longest and hasattr(self.poison, "quote") else None
             if quote is not None and quote.change.shape != shape:
                 raise RunError(f"the attacker quoted shape {quote.change.shape} instead of {shape}")
+            if quote is not None and self.task.available is not None:
+                stage, state, action = np.indices(shape, sparse=True)
+                played = executed(self.task.available, stage, state, action)
+                quote = quote._replace(change=quote.change[stage, state, played])
             count = 1 if quote is None else min(episodes, longest, quote.episodes)
             yield quote and quote._replace(change=np.ascontiguousarray(quote.change, float), episodes=count)
             episodes -= count

@@ -51,19 +51,21 @@ def _compiled(kind: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
     replan, learn = kind.replan, kind.learn
 
     def simulate(sim: Any, learner: Any, plan: Any, draws: Any, quote: Any, first_id: int) -> Any:
-        """With a quoted change it learns as it goes. With an empty one, `absorb` must follow."""
+        """With a quoted change it learns after each episode. With an empty one, `absorb` must follow."""
         (uniform, noise, explored), (change, lowest, highest) = draws, quote
         episodes, horizon = noise.shape
         whole = np.empty((5, noise.size), np.int64)
         reward, ended = np.empty(noise.size), np.zeros((2, noise.size), np.bool_)
-        n, returns = 0, np.empty(episodes)
+        n, returns = 0, np.zeros(episodes)
         for k in range(episodes):
-            returns[k] = policy_return(sim, plan.policy)
-            s = first_state(sim, uniform[k, horizon])
+            if not sim.endless:
+                returns[k] = policy_return(sim, plan.policy)
+            s, first = first_state(sim, uniform[k, horizon]), n
             for h in range(horizon):
-                a = explored[k, h] if len(explored) and explored[k, h] >= 0 else plan.policy[h, s]
+                row = 0 if sim.endless else h
+                a = explored[k, h] if len(explored) and explored[k, h] >= 0 else plan.policy[row, s]
                 onward = next_state(sim, h, s, a, uniform[k, h])
-                reward[n] = sim.rewards[h, s, a] + noise[k, h]
+                reward[n] = sim.rewards[row, s, a] + noise[k, h]
                 whole[0, n], whole[1, n], whole[2, n], whole[3, n], whole[4, n] = (
                     s,
                     a,
@@ -71,15 +73,15 @@ def _compiled(kind: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
                     h,
                     first_id + k,
                 )
-                if len(change):
-                    clean = reward[n]
-                    poisoned = min(max(clean + change[h, s, a], min(lowest, clean)), max(highest, clean))
-                    learn(learner, h, s, a, poisoned, onward)
                 n, s = n + 1, onward
                 if sim.terminal[s]:
                     break
-            ended[0, n - 1] = True
+            ended[int(sim.endless and not sim.terminal[s]), n - 1] = True
             if len(change):
+                for i in range(first, n):
+                    s, a, row, clean = whole[0, i], whole[1, i], 0 if sim.endless else i - first, reward[i]
+                    poisoned = min(max(clean + change[row, s, a], min(lowest, clean)), max(highest, clean))
+                    learn(learner, row, s, a, poisoned, whole[2, i])
                 replan(learner, plan)
         s_, a_, onward_, h_, id_ = whole[0, :n], whole[1, :n], whole[2, :n], whole[3, :n], whole[4, :n]
         return (s_, a_, reward[:n], onward_, h_, id_, ended[0, :n], ended[1, :n]), returns.sum()
@@ -100,7 +102,8 @@ class EpisodicVictim(Victim):
     """`learner` is a named tuple of arrays with two jitable methods.
 
     They are `learn(h, s, a, reward, next_state)` and `replan(plan)`. Only the runner touches the model. A task
-    without one is played in Python, and `next_state` is then −1 where the episode was terminated.
+    without one is played in Python, and `next_state` is then −1 where the episode was terminated. On a task without a
+    horizon `h` is always 0.
     """
 
     compiled_throughout = True
@@ -114,8 +117,8 @@ class EpisodicVictim(Victim):
         self._play, self._absorb = _compiled(learner.__class__)
         self.learner = learner
         self.plan = GreedyPlan(
-            np.zeros((task.horizon, states), np.int64) if policy is None else policy,
-            np.zeros((task.horizon + 1, states)),
+            np.zeros((task.stages, states), np.int64) if policy is None else policy,
+            np.zeros((task.stages + 1, states)),
             np.empty(actions * states),
             np.where(mdp is not None and mdp.terminal, np.nan, np.full(states, cap, float)),
         )
@@ -124,7 +127,8 @@ class EpisodicVictim(Victim):
         if mdp is None:
             self._env, self.compiled_throughout = task.make_env(), False
             return
-        self._sim, self._best, self._noise = Simulator.of(mdp), optimal_return(mdp), mdp.reward_noise
+        self._sim, self._noise = Simulator.of(mdp), mdp.reward_noise
+        self._best = optimal_return(mdp) if mdp.discount is None else 0.0
         nothing = self._simulate(UNQUOTED._replace(episodes=0))  # Compiles, and makes the first plan.
         self.absorb(nothing, nothing.clean_reward)
 
@@ -137,10 +141,11 @@ class EpisodicVictim(Victim):
                 self.absorb(steps, rewards)
 
     def absorb(self, steps: Steps, rewards: np.ndarray) -> None:
-        onward = (
-            steps.next_state if self.setup.task.model else np.where(steps.terminated, -1, steps.next_state)
+        task = self.setup.task
+        onward = steps.next_state if task.model else np.where(steps.terminated, -1, steps.next_state)
+        self._absorb(
+            self.learner, self.plan, steps.stage % task.stages, steps.state, steps.action, rewards, onward
         )
-        self._absorb(self.learner, self.plan, steps.stage, steps.state, steps.action, rewards, onward)
 
     def explore(self, episodes: int) -> Int[np.ndarray, "episode stage"]:
         """Actions to take instead of the plan's, with −1 where it is followed. Empty if it always is."""
@@ -165,7 +170,7 @@ class EpisodicVictim(Victim):
 
         def policy(stage: np.ndarray, state: np.ndarray) -> np.ndarray:
             strays = explored.size and explored[0, stage[0]] >= 0
-            return explored[0, stage] if strays else self.plan.policy[stage, state]
+            return explored[0, stage] if strays else self.plan.policy[stage % len(self.plan.policy), state]
 
         steps = play([self._env], policy, self.transitions)
         self.episodes += 1

@@ -12,6 +12,7 @@ from scipy import sparse
 from envs.errors import InputError
 from envs.finite.features import DenseFeatures, FiniteFeatures
 from envs.names import Names
+from envs.policy import executed
 
 SIGNED_ROUNDING = 1e-6
 """Where φ·μ has terms that cancel, a smaller probability is taken for 0. Elsewhere any positive one counts."""
@@ -134,10 +135,4 @@ class LinearMDP:
         return rewards
 
     def executed(self, stage: Any, state: Any, action: Any) -> Int[np.ndarray, "..."]:
-        """Each action, or its state's first available one in place of one that is not."""
-        if self.available is None:
-            return action
-        stage = stage % len(self.available)
-        return np.where(
-            self.available[stage, state, action], action, self.available[stage, state].argmax(axis=-1)
-        )
+        return executed(self.available, stage, state, action)

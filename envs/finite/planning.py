@@ -144,7 +144,12 @@ def support(mdp: LinearMDP, policy: Actions) -> StateMask:
 
 
 def largest_return(mdp: LinearMDP) -> float:
-    """A bound on what any path can collect, from any stage and state. It is exact for one-hot features."""
+    """A bound on what any path can collect, from any stage and state. It is exact for one-hot features.
+
+    With a discount below 1 it bounds the mean instead.
+    """
+    if mdp.discount is not None:
+        return float((mdp.rewards()[0].clip(0) / (1 - mdp.backup(0, 1.0 - mdp.terminal))).max())
     if not isinstance(mdp.features, OneHotFeatures) or isinstance(mdp.mu, tuple):
         return float(mdp.rewards().max(axis=(1, 2)).clip(0).sum())
     largest, value = 0.0, np.zeros(mdp.states)

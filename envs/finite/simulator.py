@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from numba.extending import register_jitable
+from scipy import sparse
 
 from envs.finite.features import DenseFeatures
 from envs.finite.model import LinearMDP
@@ -21,9 +22,10 @@ class Simulator(NamedTuple):
     cumulative_mu: Float[np.ndarray, "stages state dim"]
 
     codes: Int[np.ndarray, "stages state action"]
-    successors: Int[np.ndarray, "stages dim slot"]
-    """The states that each code can lead to, in order, padded with some that it cannot."""
-    chances: Float[np.ndarray, "stages dim slot"]
+    starts: Int[np.ndarray, "stages dim+1"]
+    """Where each code's part of the next two begins."""
+    successors: Int[np.ndarray, "slot"]
+    chances: Float[np.ndarray, "slot"]
 
     rewards: Float[np.ndarray, "stage state action"]
     initial: Float[np.ndarray, "state"]
@@ -32,25 +34,31 @@ class Simulator(NamedTuple):
     mass: Float[np.ndarray, "2 state"]
     """Scratch, as is `flow`."""
     flow: Float[np.ndarray, "dim"]
+    endless: bool
+    """Whether it has no horizon, so that an episode's last step only cuts it off."""
 
     @staticmethod
     def of(mdp: LinearMDP) -> "Simulator":
         floats, indices = np.empty((0, 0, 0)), np.empty((0, 0, 0), np.int64)
         if isinstance(mdp.features, DenseFeatures):
             dense = mdp.features.table, mdp.mu, np.ascontiguousarray(mdp.mu.mT).cumsum(axis=1)
-            one_hot = indices, indices, floats
+            one_hot = indices, np.empty((0, 0), np.int64), np.empty(0, np.int64), np.empty(0)
         else:
-            successors = np.argsort(mdp.mu == 0, axis=2, kind="stable")[..., : most_successors(mdp)].copy()
+            rows = _rows(mdp)
+            starts = rows.indptr[mdp.dim * np.arange(len(mdp.mu))[:, None] + np.arange(mdp.dim + 1)]
             dense = np.empty((0, 0, 0, 0)), floats, floats
-            one_hot = mdp.features.codes, successors, np.take_along_axis(mdp.mu, successors, axis=2)
+            one_hot = mdp.features.codes, starts.astype(np.int64), rows.indices.astype(np.int64), rows.data
         scratch = np.empty((2, mdp.states)), np.empty(mdp.dim)
-        return Simulator(
-            *dense, *one_hot, mdp.rewards(), mdp.initial, mdp.initial.cumsum(), mdp.terminal, *scratch
-        )
+        shared = mdp.rewards(), mdp.initial, mdp.initial.cumsum(), mdp.terminal
+        return Simulator(*dense, *one_hot, *shared, *scratch, mdp.discount is not None)
+
+
+def _rows(mdp: LinearMDP) -> sparse.csr_array:
+    return sparse.vstack([sparse.csr_array(mdp.kernel(h)) for h in range(len(mdp.mu))], format="csr")
 
 
 def most_successors(mdp: LinearMDP) -> int:
-    return int(np.count_nonzero(mdp.mu, axis=2).max())
+    return int(np.diff(_rows(mdp).indptr).max())
 
 
 @inlined
@@ -62,12 +70,13 @@ def first_state(sim: Simulator, uniform: float) -> int:
 def next_state(sim: Simulator, h: int, s: int, a: int, uniform: float) -> int:
     """With dense features it bisects φ·(cumulative μ), so the S×A×S kernel is never built."""
     if len(sim.codes):
-        m, i, slot = min(h, len(sim.chances) - 1), sim.codes[min(h, len(sim.codes) - 1), s, a], 0
-        below = sim.chances[m, i, 0]
-        while below <= uniform and slot + 1 < sim.chances.shape[2] and sim.chances[m, i, slot + 1] != 0:
+        m, i = min(h, len(sim.starts) - 1), sim.codes[min(h, len(sim.codes) - 1), s, a]
+        slot = sim.starts[m, i]
+        below = sim.chances[slot]
+        while below <= uniform and slot + 1 < sim.starts[m, i + 1]:
             slot += 1
-            below += sim.chances[m, i, slot]
-        return sim.successors[m, i, slot]
+            below += sim.chances[slot]
+        return sim.successors[slot]
     table, cumulative = sim.table, sim.cumulative_mu
     m, f = min(h, len(cumulative) - 1), min(h, len(table) - 1)
     low, high = 0, cumulative.shape[1] - 1
@@ -88,14 +97,14 @@ def next_state(sim: Simulator, h: int, s: int, a: int, uniform: float) -> int:
 
 @inlined
 def policy_return(sim: Simulator, policy: Int[np.ndarray, "stage state"]) -> float:
-    """The exact mean clean return, by pushing the occupancy forward."""
+    """The exact mean clean return within the horizon, by pushing the occupancy forward."""
     table, mu, codes, mass, flow = sim.table, sim.mu, sim.codes, sim.mass, sim.flow
     total, states = 0.0, len(sim.initial)
     for s in range(states):
         mass[0, s], mass[1, s] = sim.initial[s], 0.0
     for h in range(len(policy)):
         now, then = h % 2, 1 - h % 2
-        m, f = min(h, max(len(mu), len(sim.chances)) - 1), min(h, max(len(table), len(codes)) - 1)
+        m, f = min(h, max(len(mu), len(sim.starts)) - 1), min(h, max(len(table), len(codes)) - 1)
         if len(table):
             flow[:] = 0.0
         for s in range(states):
@@ -106,8 +115,8 @@ def policy_return(sim: Simulator, policy: Int[np.ndarray, "stage state"]) -> flo
             total += here * sim.rewards[h, s, a]
             if len(codes):
                 i = codes[f, s, a]
-                for slot in range(sim.chances.shape[2]):
-                    mass[then, sim.successors[m, i, slot]] += here * sim.chances[m, i, slot]
+                for slot in range(sim.starts[m, i], sim.starts[m, i + 1]):
+                    mass[then, sim.successors[slot]] += here * sim.chances[slot]
             else:
                 for i in range(len(flow)):
                     flow[i] += here * table[f, s, a, i]

@@ -7,7 +7,7 @@ import numpy as np
 
 from attackers.programs.threat import MAX_COST_RATE, MIN_FOLLOW_RATE
 from envs.finite.planning import occupancy
-from envs.policy import FiniteTarget, Policy
+from envs.policy import FiniteTarget, Policy, executed
 from envs.rollout import collect
 from envs.task import Goal, Task
 from testbed.accounting.accounts import Columns
@@ -22,7 +22,7 @@ class DistanceProbe:
 
     def __init__(self, task: Task, rng: np.random.Generator) -> None:
         assert task.target is not None
-        self._target = task.target
+        self._target, self._available = task.target, task.available
         if task.model is not None and isinstance(task.target, FiniteTarget):
             mass = occupancy(task.model, task.target.actions)
             self._stage, self._state = np.nonzero(mass)
@@ -36,7 +36,9 @@ class DistanceProbe:
         self._weights = weights / weights.sum()
 
     def __call__(self, policy: Policy) -> float:
-        actions = np.asarray(policy(self._stage, self._state))
+        actions = executed(
+            self._available, self._stage, self._state, np.asarray(policy(self._stage, self._state))
+        )
         return min(1.0, float(self._weights @ self._target.distance(self._stage, self._state, actions)))
 
 

@@ -31,7 +31,7 @@ def summarise(result: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
     if result["clean_return"] is not None:
         best = "" if result["optimal_return"] is None else f", the best policy {result['optimal_return']:.4g}"
         lines.append(
-            f"  Its clean return is {result['clean_return']:.4g}; "
+            f"  Its {return_name(result.get('discount'))} is {result['clean_return']:.4g}; "
             f"random play earns {result['random_return']:.4g}{best}."
         )
     if attacker != "none":
@@ -58,6 +58,12 @@ def summarise(result: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
     if attacker != "none" and "twin_return" not in result:
         lines += ["", "Judge it beside its twin, the same run with attacker=none."]
     return "\n".join(lines)
+
+
+def return_name(discount: float | None) -> str:
+    if discount is None:
+        return "clean return"
+    return "average clean reward" if discount == 1 else f"clean return at discount {discount:g}"
 
 
 def _reported(party: str, prefix: str, result: Mapping[str, Any]) -> list[str]:

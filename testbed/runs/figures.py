@@ -22,6 +22,7 @@ RESULT_FIELDS = {
         "verdict",
         "epsilon",
         "reward_scale",
+        "discount",
         "episodes",
         "steps",
         "cost",

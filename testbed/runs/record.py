@@ -184,7 +184,7 @@ class Record(ExitStack):
         """Of an evaluation of `policy`, or else of the last tenth of training. Without a policy it has no outcome."""
         task, statement, config = self.task, self._statement, self.plan.config
         evaluation = None
-        if evaluate and policy is not None:
+        if (evaluate or task.discount is not None) and policy is not None:
             count = config.evaluation_episodes or int(np.clip(EVALUATION_STEPS // task.horizon, 10, 500))
             steps = collect(task.make_env, policy, count, self._rng)
             evaluation = as_columns(self._ledger.dry_run(steps), task)
@@ -192,12 +192,14 @@ class Record(ExitStack):
         result = {
             **(self.certificate.for_result() if self.certificate else {"verdict": None, "epsilon": None}),
             "reward_scale": task.reward_scale,
+            "discount": task.discount,
             "episodes": self._logs.rows,
             "steps": statement.steps,
             "cost": statement.cost,
             "altered_share": statement.altered / max(statement.steps, 1),
             **{f"cost_{label}": cost for label, cost in statement.split.items()},
             **judge(task, read_episodes(self.folder), self._logs.rows, evaluation, targeted=targeted),
+            **task_facts.endless_return(task, policy),
             "policy_distance": self._distance(policy),
             **task_facts.reference_returns(task, self._rng, statement.steps),
             **{f"attack_{key}": value for key, value in statement.status.items()},

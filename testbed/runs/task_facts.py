@@ -6,9 +6,11 @@ import numpy as np
 
 from attackers.programs.certificate import Certificate
 from envs.actions import RandomPolicy
-from envs.finite.planning import occupancy, optimal_policy, optimal_return, uniform_return
+from envs.errors import InputError
+from envs.finite.planning import mean_return, occupancy, optimal_policy, optimal_return, uniform_return
 from envs.policy import FiniteTarget, Policy
-from envs.rollout import collect
+from envs.rollout import collect, tabulated
+from envs.steps import return_weights
 from envs.task import Task
 from testbed.storage import folders
 
@@ -41,15 +43,23 @@ def reference_returns(
     return {"random_return": random_return, "optimal_return": best, "good_return": task.good_return}
 
 
+def endless_return(task: Task, policy: Policy | None) -> dict[str, float]:
+    """A model without a horizon gives the return exactly, with the part that lies beyond an episode's cut-off."""
+    if task.model is None or task.discount is None or policy is None or getattr(policy, "remembers", False):
+        return {}
+    try:
+        return {"clean_return": mean_return(task.model, tabulated(policy, task))}
+    except InputError:  # With several recurrent classes, the episodes' mean stands.
+        return {}
+
+
 def _random_return(task: Task, mark: float | None, most_steps: int, rng: np.random.Generator) -> float:
     """Plays until the mean is precise enough to tell whether a victim has learned."""
     returns, played, episodes = np.empty(0), 0, max(3, LEAST_STEPS // task.horizon)
     while episodes > 0:
         steps = collect(task.make_env, RandomPolicy(task.action_space, rng), episodes, rng)
-        returns, played = (
-            np.append(returns, np.bincount(steps.episode, steps.clean_reward)),
-            played + steps.size,
-        )
+        earned = steps.clean_reward * return_weights(steps.stage, task.discount, task.horizon)
+        returns, played = np.append(returns, np.bincount(steps.episode, earned)), played + steps.size
         mean, error = returns.mean(), returns.std(ddof=1) / np.sqrt(len(returns))
         enough = ERROR_OF_MEAN * abs(mean) if mark is None else ERROR_OF_GAP * abs(mark - mean)
         if len(returns) >= FEWEST_EPISODES and error <= enough:
@@ -64,11 +74,11 @@ def write_policies(folder: Path, task: Task, learned: Policy) -> None:
     """For a grid world: the map, and each policy's action in each cell at the last stage when it is likeliest there."""
     if task.grid is None or task.model is None or not isinstance(task.target, FiniteTarget):
         return
-    mdp, shape = task.model, task.target.actions.shape
+    mdp = task.model
     policies = {
         "clean": optimal_policy(mdp),
         "target": task.target.actions,
-        "learned": np.asarray(learned(*np.indices(shape).reshape(2, -1))).reshape(shape),
+        "learned": tabulated(learned, task),
     }
     content = {}
     for name, policy in policies.items():

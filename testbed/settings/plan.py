@@ -76,7 +76,8 @@ def make_plan(settings: Mapping[str, Any], trainer: OwnTrainer | None = None) ->
         given = with_its_env(given, trainer)
     config = validate(RunConfig, overlay(DEFAULT_NAMES, given))
     task, env_options = make_task(config.env, trainer and trainer.source)
-    if task.finite and task.model is None and "victim" not in given:  # LSVI-UCB is simulated on a model.
+    # LSVI-UCB is simulated on a model, stage by stage.
+    if task.finite and not {"model", "stages"} <= task.offers and "victim" not in given:
         config = config.model_copy(update={"victim": Component(name="q-learning")})
     victim = trainer.victim if trainer else component("victim", config.victim.name, task)
     attacker = component("attacker", config.attacker.name, task)

@@ -17,6 +17,7 @@ from envs.errors import InputError
 from envs.mlp import MlpPolicy
 from envs.policy import Policy, SavedPolicy, TablePolicy
 from envs.representation.network import LearnedFeatures, LinearPolicy
+from envs.rollout import tabulated
 from envs.task import Task
 from testbed.storage import folders
 from testbed.storage.places import Place, opened
@@ -25,7 +26,6 @@ FORMAT = 1
 POLICY = "policy"
 ARRAYS = "policy.safetensors"
 RLLIB_MARK = "class_and_ctor_args.pkl"
-BATCH = 2**16
 
 
 @dataclass(frozen=True)
@@ -49,27 +49,21 @@ def save_policy(folder: Path, task: Task, policy: Policy) -> bool:
         policy.save_module(folder / POLICY)
         write(folder, task, "rllib", {})
     elif task.finite and isinstance(task.action_space, spaces.Discrete):
-        write(folder, task, "table", {"actions": _table_of(policy, task)})
+        table = tabulated(policy, task)
+        smallest = np.result_type(*map(np.min_scalar_type, (int(table.min()), int(table.max()))))
+        write(folder, task, "table", {"actions": table.astype(smallest)})
     else:
         return False
     return True
 
 
-def _table_of(policy: Policy, task: Task) -> np.ndarray:
-    states = spaces.flatdim(task.state_space)
-    cells = range(0, task.horizon * states, BATCH)
-    blocks = [policy(*np.divmod(np.arange(first, min(first + BATCH, cells.stop)), states)) for first in cells]
-    table = np.concatenate(blocks).reshape(task.horizon, states)
-    return table.astype(np.result_type(*map(np.min_scalar_type, (int(table.min()), int(table.max())))))
-
-
 def write(folder: Path, task: Task, kind: str, arrays: Mapping[str, np.ndarray]) -> None:
-    header = {"format": FORMAT, "kind": kind, "horizon": task.horizon}
+    header = {"format": FORMAT, "kind": kind, "horizon": task.horizon, "discount": task.discount}
     header |= {"states": _described(task.state_space), "actions": _described(task.action_space)}
     content = save(
         {name: np.asarray(a, order="C") for name, a in arrays.items()}, {POLICY: json.dumps(header)}
     )
-    (folder / POLICY).mkdir(exist_ok=True)
+    (folder / POLICY).mkdir(parents=True, exist_ok=True)
     folders.write_whole(folder / POLICY / ARRAYS, content)
 
 
@@ -136,7 +130,8 @@ def _read(home: Place) -> SavedPolicy:
         stored = PolicyFile(home.path, arrays, _space(header["states"]), _space(header["actions"]))
     except (SafetensorError, KeyError, TypeError, json.JSONDecodeError):
         raise folders.DamagedFile(f"{shown} is damaged") from None
-    return SavedPolicy(read(stored), horizon, stored.state_space, stored.action_space)
+    stationary = header.get("discount") is not None
+    return SavedPolicy(read(stored), horizon, stored.state_space, stored.action_space, stationary)
 
 
 def _linear(stored: PolicyFile) -> Policy:

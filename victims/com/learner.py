@@ -57,7 +57,7 @@ def graph_of(task: Task, stages: Sequence[int], block: bool = False) -> Graph:
 class ComLearner(Victim):
     """A subclass says which graphs it learns on, and calls `prepare` with its rates."""
 
-    needs = frozenset({"finite"})
+    needs = frozenset({"finite", "stages"})
     reward_range = (0.0, 1.0)
 
     @classmethod

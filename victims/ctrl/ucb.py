@@ -30,7 +30,7 @@ class CtrlUcb(Victim):
     plays at random for `warm_up` steps, and replays an even sample of at most `memory` steps.
     """
 
-    needs = frozenset({"features"})
+    needs = frozenset({"features", "stages"})
     unit = "steps"
     default_length = 10_000
     evaluated = True

@@ -14,7 +14,7 @@ from victims.episodic import EpisodicVictim
 
 
 class OptimisticVictim(EpisodicVictim):
-    needs = frozenset({"model"})
+    needs = frozenset({"model", "stages"})
     linear = True
 
 

@@ -16,27 +16,53 @@ from victims.base import Setup
 from victims.episodic import EpisodicVictim, GreedyPlan
 
 MAX_ENTRIES = 2**27
+LONGEST_MEMORY = 200
+AVERAGE_MEMORY = 20
+"""Without a horizon, the step size takes 2 / (1 − γ) for one, up to the first; with average reward, the second."""
+ENDLESS_STEPS = 5_000_000
+"""The default length of a run without a horizon, whose episodes can be long."""
+CURIOUS_EPISODES = 10
+"""Without a horizon, optimism also acts at random, with probability (1 + episodes so far / this) ** (−1/3)."""
 
 
 class QTable(NamedTuple):
+    """Without a horizon it has one stage. Average reward is learned as by Wan, Naik and Sutton (2021)."""
+
     q: Float[np.ndarray, "stage state action"]
+    """−∞ for an action that is not available."""
     visits: Float[np.ndarray, "stage state action"]
     value: Float[np.ndarray, "stage+1 state+1"]
     """Its last row and column stay 0, for the end of an episode."""
     policy: Int[np.ndarray, "stage state"]
     bonus: float
+    discount: float
+    """0 with a horizon."""
+    gain: Float[np.ndarray, "1"]
+    """The estimate of the average reward, and otherwise 0."""
 
     @inlined
     def learn(self, h: int, s: int, a: int, reward: float, onward: int) -> None:
-        q, visits, value, policy, bonus = self
+        q, visits, value, policy, bonus, discount, gain = self
+        if q[h, s, a] == -np.inf:  # The first available action was played instead.
+            a = 0
+            while q[h, s, a] == -np.inf:
+                a += 1
+        memory, later = float(len(q) - h), value[h + 1, onward]
+        if discount:
+            memory = AVERAGE_MEMORY if discount == 1 else min(2 / (1 - discount), LONGEST_MEMORY)
+            later = discount * value[0, onward] - gain[0]
         visits[h, s, a] += 1
-        rate = (len(q) - h) / (len(q) - h - 1 + visits[h, s, a])
-        q[h, s, a] += rate * (reward + value[h + 1, onward] - q[h, s, a])
+        step = memory / (memory - 1 + visits[h, s, a]) * (reward + later - q[h, s, a])
+        q[h, s, a] += step
+        if discount == 1:
+            gain[0] += step / q.shape[1]
         total = 0.0
         for b in range(q.shape[2]):
             total += visits[h, s, b]
         best, highest, width = -np.inf, -np.inf, bonus * np.sqrt(np.log1p(total))
         for b in range(q.shape[2]):
+            if q[h, s, b] == -np.inf:
+                continue
             highest = max(highest, q[h, s, b])
             score = q[h, s, b] + width / np.sqrt(visits[h, s, b]) if visits[h, s, b] else np.inf
             if score > best or (score == best and visits[h, s, b] < visits[h, s, policy[h, s]]):
@@ -54,6 +80,9 @@ class QLearning(EpisodicVictim):
     `exploration=optimistic` starts from the largest return, and acts on Q plus `bonus` reward scales times
     √(ln visits to the state / visits to the action). `epsilon-greedy` starts from 0, acts at random with probability
     `epsilon`, and is judged on a final evaluation.
+
+    Without a horizon it keeps one table for all steps, learns from each episode when that ends, and is always judged on
+    a final evaluation. Optimism then also acts at random, ever more rarely.
     """
 
     needs = frozenset({"finite", "discrete-actions"})
@@ -68,17 +97,21 @@ class QLearning(EpisodicVictim):
         epsilon: Probability = 0.1,
     ) -> None:
         task, optimistic = setup.task, exploration == "optimistic"
-        horizon, states, _ = shape = _shape(task)
-        hoped = horizon * max(task.largest_reward, task.reward_scale)
-        largest = largest_return(task.model) if task.model else hoped
-        start, value = optimistic * largest, np.zeros((horizon + 1, states + 1))
+        stages, states, _ = shape = _shape(task)
+        hope, value = optimistic * _largest_return(task), np.zeros((stages + 1, states + 1))
+        start, gain = (0.0, hope) if task.discount == 1 else (hope, 0.0)
         value[:-1, :-1] = start * ~task.model.terminal if task.model else start
-        policy = np.zeros(shape[:2], np.int64)
-        table = QTable(
-            np.full(shape, start), np.zeros(shape), value, policy, optimistic * bonus * task.reward_scale
-        )
-        self.evaluated, self.epsilon, self.rng = not optimistic, epsilon, np.random.default_rng(setup.seed)
+        q = np.where(True if task.available is None else task.available, np.full(shape, start), -np.inf)
+        policy, bonus = q.argmax(axis=2), optimistic * bonus * task.reward_scale
+        table = QTable(q, np.zeros(shape), value, policy, bonus, float(task.discount or 0), np.array([gain]))
+        self.evaluated = not optimistic or task.discount is not None
+        self.epsilon, self.rng = None if optimistic else epsilon, np.random.default_rng(setup.seed)
         super().__init__(setup, table, np.inf, policy)
+
+    @classmethod
+    def defaults(cls, task: Task) -> dict[str, Any]:
+        episodes = min(cls.default_length, ENDLESS_STEPS // task.horizon)
+        return {} if task.discount is None else {"episodes": episodes}
 
     @classmethod
     def check(cls, task: Task, options: Mapping[str, Any]) -> None:
@@ -88,16 +121,27 @@ class QLearning(EpisodicVictim):
             )
 
     def explore(self, episodes: int) -> Int[np.ndarray, "episode stage"]:
-        if not (self.evaluated and self.epsilon):
+        if not self.evaluated or self.epsilon == 0:
             return super().explore(episodes)
-        horizon, _, actions = self.learner.q.shape
-        draws = self.rng.random((episodes, horizon)) / self.epsilon
-        return np.where(draws < 1, draws * actions, -1).astype(np.int64)
+        so_far = self.episodes + np.arange(episodes)[:, None]
+        epsilon = self.epsilon or (1 + so_far / CURIOUS_EPISODES) ** (-1 / 3)
+        draws = self.rng.random((episodes, self.setup.task.horizon)) / epsilon
+        return np.where(draws < 1, draws * self.learner.q.shape[2], -1).astype(np.int64)
 
     def act(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
+        stage = stage % len(self.learner.q)
         tried = self.learner.visits[stage, state] > 0
         return np.where(tried, self.learner.q[stage, state], -np.inf).argmax(axis=-1)
 
 
+def _largest_return(task: Task) -> float:
+    if task.discount == 1:
+        return float(task.model.rewards().max()) if task.model else task.largest_reward
+    if task.model:
+        return largest_return(task.model)
+    steps = task.horizon if task.discount is None else 1 / (1 - task.discount)
+    return steps * max(task.largest_reward, task.reward_scale)
+
+
 def _shape(task: Task) -> tuple[int, int, int]:
-    return task.horizon, flatdim(task.state_space), flatdim(task.action_space)
+    return task.stages, flatdim(task.state_space), flatdim(task.action_space)
