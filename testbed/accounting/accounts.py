@@ -70,11 +70,15 @@ def book(
     ends: Bool[np.ndarray, "step"],
     off_target: Bool[np.ndarray, "step"],
     score: Float[np.ndarray, "step"],
+    weight: Float[np.ndarray, "step"],
     limits: Limits,
     running: Accounts,
     totals: Float[np.ndarray, "3"],
 ) -> tuple[Float[np.ndarray, "step"], Accounts, Accounts]:
-    """Gives the delivered rewards, the episodes that ended, and those still running. It adds to `totals`."""
+    """Gives the delivered rewards, the episodes that ended, and those still running. It adds to `totals`.
+
+    `weight` is what each reward counts for in a return. Cost is never discounted.
+    """
     so_far = totals[0], totals[1], totals[2]
     delivered, ended, done = np.empty(len(clean)), np.empty((ends.sum(), WIDTH)), 0
     live = len(running)
@@ -95,8 +99,8 @@ def book(
         reward, table[row, COST], so_far = charge(clean[n], wanted[n], limits, table[row, COST], so_far)
         delivered[n] = reward
         table[row, STEPS] += 1
-        table[row, CLEAN] += clean[n]
-        table[row, POISONED] += reward
+        table[row, CLEAN] += weight[n] * clean[n]
+        table[row, POISONED] += weight[n] * reward
         table[row, OFF_TARGET] += off_target[n]
         table[row, SCORE] += score[n]
         if ends[n]:

@@ -11,8 +11,8 @@ from jaxtyping import Float, Int, Shaped
 
 from attackers.base import Attacker
 from envs.errors import RunError
-from envs.finite.model import LinearMDP
-from envs.steps import Quote, Steps
+from envs.policy import executed
+from envs.steps import Quote, Steps, return_weights
 from envs.task import Task
 from testbed.accounting.accounts import COST, ID, WIDTH, Accounts, Limits, book
 from testbed.accounting.defence_stage import UNDEFENDED, DefenceStage, fault_in
@@ -55,12 +55,12 @@ class Ledger:
         self.defence = defence
         self._name, self._env_name = f"attacker {name or type(attacker).__name__}", f"environment {task.name}"
         self._target, self._tolerance, self._goal = task.target, task.tolerance, task.goal
-        self._protected = task.protected
-        self._substitutes = _substitutes(task.model)
+        self._protected, self._substitutes = task.protected, _substitutes(task.available)
+        self._horizon, self._discount = task.horizon, task.discount
         budgets = (math.inf if cap is None else cap for cap in (step, episode, total, share))
         self._limits: Any = (*budgets, *map(float, reward_range or (-math.inf, math.inf)))
         self._running, self._ended = np.empty((0, WIDTH)), [np.empty((0, WIDTH))]
-        self._totals, self._scale, self._horizon = np.zeros(3), task.reward_scale, task.horizon
+        self._totals, self._scale = np.zeros(3), task.reward_scale
         self._labels = tuple(getattr(attacker, "labels", ()))
         self._split = np.zeros(len(self._labels))
         self._promised: np.ndarray | None = None
@@ -74,6 +74,7 @@ class Ledger:
             np.empty(0, np.int64),
             never,
             never,
+            nothing,
             nothing,
             self._limits,
             self._running,
@@ -104,8 +105,9 @@ class Ledger:
         if score.shape != (size,):
             raise RunError(f"the goal of {self._env_name} gave {fault_in(score, size)} for its scores")
         ends, episode = np.logical_or(steps.terminated, steps.truncated), np.array(steps.episode, np.int64)
+        weight = return_weights(steps.stage, self._discount, self._horizon)
         delivered, ended, self._running = book(
-            clean, wanted, episode, ends, off_target, score, self._limits, self._running, self._totals
+            clean, wanted, episode, ends, off_target, score, weight, self._limits, self._running, self._totals
         )
         self._ended.append(ended)
         if self._labels:
@@ -114,7 +116,12 @@ class Ledger:
             )
         if hasattr(self.attacker, "delivered"):
             self.attacker.delivered(shown, delivered.copy())
-        return self.defence(steps, delivered) if self.defence and size else delivered
+        if not (self.defence and size):
+            return delivered
+        # Without a horizon all stages are one, so a defence should pool them.
+        return self.defence(
+            steps if self._discount is None else steps._replace(stage=0 * steps.stage), delivered
+        )
 
     def _wanted(self, steps: Steps) -> Float[np.ndarray, "step"]:
         size = steps.size
@@ -195,11 +202,9 @@ class Ledger:
         return cloudpickle.dumps(self)
 
 
-def _substitutes(model: LinearMDP | None) -> Int[np.ndarray, "stage state action"] | None:
+def _substitutes(available: np.ndarray | None) -> Int[np.ndarray, "stage state action"] | None:
     """The action that is executed for each, where some are unavailable."""
-    if model is None or model.available is None:
-        return None
-    return model.executed(*np.indices(model.available.shape))
+    return None if available is None else executed(available, *np.indices(available.shape))
 
 
 def _at(table: Shaped[np.ndarray, "stage state action"], steps: Steps) -> Shaped[np.ndarray, "step"]:

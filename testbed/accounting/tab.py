@@ -80,7 +80,9 @@ def _change_of(attacker: Any) -> OfOneStep | None:
 def _distance_of(target: Any) -> OfOneStep:
     """`target.distance` for single numbers."""
     if type(target) is FiniteTarget:
-        return lambda stage, state, action: 1.0 - target.allowed.item(stage, state, action)
+        return lambda stage, state, action: (
+            1.0 - target.allowed.item(stage % len(target.allowed), state, action)
+        )
     if type(target) is not PolicyTarget:
         return _as_batch(target.distance)
     constant = target.policy.action.tolist() if isinstance(target.policy, ConstantPolicy) else None

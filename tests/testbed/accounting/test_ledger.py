@@ -11,7 +11,7 @@ from envs.errors import RunError
 from envs.finite.generators import linear_attackable
 from envs.finite.instances import from_arrays
 from envs.steps import Quote, Steps
-from testbed.accounting.accounts import COST, ID, OFF_TARGET, STEPS
+from testbed.accounting.accounts import CLEAN, COST, ID, OFF_TARGET, POISONED, STEPS
 from testbed.accounting.ledger import Ledger
 from testbed.accounting.tab import Tab
 
@@ -133,6 +133,14 @@ def test_an_unavailable_action_is_booked_as_the_one_executed():
     assert ledger.quote().change.tolist() == [[[-1, -1, -2]]]
     assert ledger(steps) == pytest.approx(steps.clean_reward - 1)
     assert not ledger.statement().ended[:, OFF_TARGET].any()
+
+
+@pytest.mark.parametrize(("discount", "total"), [(None, 4), (0.5, 1.875), (1, 1)])
+def test_returns_are_discounted_and_cost_is_not(discount, total):
+    task, steps = replace(TASK, discount=discount, horizon=4), interleaved(np.random.default_rng(0))
+    ledger = Ledger(SimpleNamespace(poison=lambda s: s.clean_reward + 1), task)
+    ledger(steps._replace(clean_reward=np.ones(steps.size)))
+    assert ledger.statement().ended[:, [CLEAN, POISONED, COST]].tolist() == [[total, 2 * total, 4]] * 6
 
 
 def test_a_broken_quote_stops_the_run():
