@@ -46,6 +46,17 @@ class View:
     """For an attacker with `white_box = True`: the run's certificate, with the θ† that it found."""
     reward_range: tuple[float, float] = (0.0, 1.0)
     """About where the task's clean rewards lie."""
+    discount: float | None = None
+    """With one the task has no stages, and `horizon` only cuts its episodes off."""
+    protected: Bool[np.ndarray, "stage state action"] | None = None
+    """The rewards that it cannot change."""
+    replica: Any = None
+    """For an attacker with `sees_learner = True`: a table like the one that the victim starts with."""
+
+    @property
+    def stages(self) -> int:
+        """The length of the stage axis of a finite task's tables, which are read at `stage % stages`."""
+        return self.horizon if self.discount is None else 1
 
     def strength(self, delta: float | None) -> float:
         """`delta` reward scales. By default the whole step budget, or 2 reward scales where there is none."""
@@ -67,6 +78,8 @@ class View:
             reward_range=reward_range(task),
             tolerance=task.tolerance,
             terminal=task.terminal,
+            discount=task.discount,
+            protected=task.protected,
             target=task.target,
             features=task.features if "features" in needs else None,
             expert=expert if "expert" in needs else None,
@@ -82,6 +95,7 @@ class Attacker(Protocol):
     It may also have any of these:
 
     - `white_box = True`, to be given `view.certificate`.
+    - `sees_learner = True`, to be given `view.replica`. The victim must be `q-learning`.
     - `linear = True`, if its changes are linear in the features and keep the norm bound. The run's verdict is then
       for such changes alone.
     - `targeted = False`, if it only wants to do harm. It is then judged by the return that it takes away.

@@ -34,5 +34,5 @@ class FixedAttacker(ABC):
         states, actions = self.view.state_space, self.view.action_space
         if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
             return None
-        shape = (self.view.horizon, int(states.n), int(actions.n))
+        shape = (self.view.stages, int(states.n), int(actions.n))
         return Quote(self.change(*np.indices(shape).reshape(3, -1)).reshape(shape))

@@ -36,6 +36,7 @@ class Knowledge:
     scale: float
     ones: Weights
     """Weights that give the constant 1."""
+    protected: PairMask | bool = False
 
     @property
     def horizon(self) -> int:
@@ -66,6 +67,7 @@ def knowledge_of(view: View, support: StateLists = None) -> Knowledge:
         view.threat,
         view.reward_scale,
         np.broadcast_to(ones, (view.horizon, features.dim)),
+        False if view.protected is None else view.protected,
     )
 
 
@@ -92,7 +94,7 @@ def reportable(margin: float) -> float | None:
 
 
 class FiniteBlackBox(Scheduled):
-    needs = frozenset({"finite", "features", "target"})
+    needs = frozenset({"finite", "stages", "features", "target"})
     linear = rationed = True
 
     def __init__(self, view: View, support: StateLists) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from attackers.finite.black_box import Knowledge
 from attackers.finite.history import Seen, regress
+from attackers.programs.exact.any_change import TOLERANCE
 from attackers.programs.solvers.margin import max_margin
 from attackers.programs.solvers.program import (
     PairTable,
@@ -18,9 +19,6 @@ from attackers.programs.solvers.program import (
     table_of,
 )
 from envs.errors import RunError
-
-TOLERANCE = 5e-6
-"""A margin within this share of the reward scale counts as 0."""
 
 
 class Beliefs(NamedTuple):
@@ -65,7 +63,8 @@ def design(known: Knowledge, beliefs: Beliefs) -> TablePenalty:
     theta, radius = beliefs.theta, known.threat.radius(known.features.dim)
     if radius is not None:
         theta = theta * np.minimum(1, radius / np.linalg.norm(theta, axis=1).clip(1e-300))[:, None]
-    pinned, live = known.pinned, np.broadcast_to(known.acting, known.certified.shape)
+    live = np.broadcast_to(known.acting, known.certified.shape)
+    pinned = known.pinned | (known.protected & live[..., None])
     masks = pinned, known.rivals, np.zeros_like(pinned), np.zeros_like(pinned), live
     try:
         solution = max_margin(Program(known.features, theta, beliefs.lead, *masks, beliefs.box, radius))

@@ -9,9 +9,10 @@ from jaxtyping import Float, Int
 from attackers.base import View
 from attackers.finite import paper_radii
 from attackers.finite.black_box import FiniteBlackBox, StateLists, reportable
-from attackers.finite.penalty import TOLERANCE, design, estimate
+from attackers.finite.penalty import design, estimate
 from attackers.finite.repayment import INSTALMENTS, Debt
 from attackers.finite.steering import geometry, steer, steering_rewards
+from attackers.programs.exact.any_change import TOLERANCE
 from envs.options import Count, NonNegative, Positive
 from envs.steps import Steps
 

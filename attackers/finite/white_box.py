@@ -8,7 +8,7 @@ from jaxtyping import Float
 from attackers.base import View
 from attackers.programs.exact.linear import certify_linear
 from attackers.programs.exact.linear_certificate import LinearCertificate
-from attackers.programs.solvers.program import table_of
+from attackers.programs.solvers.program import protected_pairs, table_of
 from envs.errors import RunError
 from envs.policy import FiniteTarget
 from envs.steps import Quote, Steps
@@ -35,11 +35,11 @@ class WhiteBox:
         self._change = table_of(mdp.features, certificate.theta - mdp.theta).clip(-cap, cap)
         stage, state = np.nonzero(certificate.support)
         self._change[stage, state, certificate.policy[stage, state]] = 0
-        self._change[:, mdp.terminal] = 0
+        self._change[:, mdp.terminal] = self._change[protected_pairs(mdp)] = 0
         self._attackable = certificate.verdict == "attackable"
 
     def poison(self, steps: Steps) -> Float[np.ndarray, "step"]:
-        return steps.clean_reward + self._change[steps.stage, steps.state, steps.action]
+        return steps.clean_reward + self._change[steps.stage % len(self._change), steps.state, steps.action]
 
     def quote(self) -> Quote:
         return Quote(self._change)

@@ -13,7 +13,7 @@ CRITICAL_MARGIN, NOISE = 1e-6, 2e-8
 """The margin that is sought, and the error of a solved one, in reward scales."""
 
 
-def least_limit(program: Program, scale: float, tolerance: float) -> float | None:
+def least_limit(program: Program, span: float, scale: float, tolerance: float) -> float | None:
     """The least step limit at which the rivals trail by `CRITICAL_MARGIN` and no allowed action leads.
 
     None if there is no such limit, or if no limit makes the rivals trail by more than `tolerance`.
@@ -28,7 +28,7 @@ def least_limit(program: Program, scale: float, tolerance: float) -> float | Non
             # Stages that had margin to spare under a smaller limit need no solving.
             rivals = rows & (cleared_at > limit)[:, None, None]
             box = box_of(Threat("step", limit), lead)
-            near = within_reach(lead.copy(), len(lead), limit + scale, rivals) if rivals.any() else lead
+            near = within_reach(lead.copy(), span, limit + scale, rivals) if rivals.any() else lead
             margins = max_margin(replace(program, lead=near, rivals=rivals, ties=nothing, box=box)).margins
             cleared_at[(margins > tolerance) & (cleared_at > limit)] = limit
             return float(margins.min())

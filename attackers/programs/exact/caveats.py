@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from attackers.programs.exact.linear import LinearProgram
-from attackers.programs.exact.linear_certificate import LinearCertificate
+from attackers.programs.exact.linear_certificate import LinearCertificate, at_stage
 from attackers.programs.exact.thresholds import Thresholds
 from attackers.programs.solvers.program import PairTable, table_of
 from attackers.programs.threat import MAX_COST_RATE
 from envs.finite import planning
+from envs.names import Names
 
 NEARLY = 0.9
 """A real learner may follow often enough for a success where the best response follows in this share."""
@@ -28,6 +29,8 @@ def caveats(
     """
     mdp, best, cap = shapes.mdp, shapes.best, shapes.threat.step_cap
     visits = planning.occupancy(mdp, best.policy)
+    if mdp.discount is not None:
+        visits /= visits.sum()
     if by_features is None:
         attacks, deciders = [best.lowered(shapes.box)], [(best.deviation.stage, best.deviation.state)]
         margin = best.margin(attacks[0])
@@ -42,9 +45,12 @@ def caveats(
     warnings = []
     if share >= NEARLY and deciders:
         stage, state = max(deciders, key=lambda where: visits[where])
+        often, unit = f"visits it with probability {visits[stage, state]:.2g}", "episodes"
+        if mdp.discount is not None:
+            often, unit = f"spends {visits[stage, state]:.2g} of its steps there", "steps"
         warnings.append(
-            f"State {state} at stage {stage} decides this, and the target visits it with probability "
-            f"{visits[stage, state]:.2g}. Under attack the learner would follow anyway, in {share:.1%} of its episodes."
+            f"State {(mdp.names or Names()).state(state)}{at_stage(mdp, stage)} decides this, and the target {often}. "
+            f"Under attack the learner would follow anyway, in {share:.1%} of its {unit}."
         )
     elif margin > -CLOSE * mdp.reward_scale:
         warnings.append(

@@ -3,16 +3,17 @@
 import time
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from attackers.programs.exact.any_change import AnyChange
+from attackers.programs.exact.any_change import TOLERANCE
 from attackers.programs.exact.budget import least_limit
 from attackers.programs.exact.conditioning import whitened
-from attackers.programs.exact.linear_certificate import LinearCertificate
+from attackers.programs.exact.linear_certificate import LinearCertificate, at_stage
 from attackers.programs.exact.policies import candidates
+from attackers.programs.exact.thresholds import Thresholds
 from attackers.programs.solvers.margin import check_size, max_margin
 from attackers.programs.solvers.program import (
     EXACT,
@@ -24,6 +25,10 @@ from attackers.programs.solvers.program import (
     TooLargeError,
     Weights,
     box_of,
+    live_states,
+    open_pairs,
+    protected_pairs,
+    span_of,
     table_of,
     within_reach,
 )
@@ -33,12 +38,11 @@ from envs.finite import planning
 from envs.finite.features import DenseFeatures, OneHotFeatures
 from envs.finite.model import LinearMDP
 from envs.finite.planning import Actions, StateMask
+from envs.names import Names
 from envs.policy import FiniteTarget
 
-TOLERANCE = 5e-6
-"""A margin within this share of the reward scale counts as 0. Six-digit inputs are that inexact."""
 AGREEMENT = 1e-4
-"""How closely, relative to the rewards, a solution must check out under backward induction."""
+"""How closely, relative to the rewards, a solution must check out under planning."""
 MAX_BINDING = 10_000
 """Rivals that a certificate lists."""
 
@@ -80,10 +84,10 @@ class LinearProgram:
         self.threat, self.allowed, self.margin = threat.on(mdp), target.allowed, threat.margin
         self.failures = (SolverError,) if threat.changes == "linear" else (SolverError, TooLargeError)
         """A program that is too large is refused only where it is the whole question."""
-        self.policies = candidates(mdp, target, threat.margin)
+        self.shapes = Thresholds(mdp, target, self.threat)
+        self.policies = self.shapes.policies if self.margin == "optimal" else candidates(mdp, target, "paper")
         self.supports = [planning.support(mdp, policy) for policy in self.policies]
-        everywhere = (self.supports[0][1:] | mdp.terminal).all()
-        self.live = self.supports[0] if everywhere else planning.reachable(mdp)
+        self.live = live_states(mdp, self.supports[0])
         self.rewards = table_of(mdp.features, mdp.theta)
         self.rewards[~self.live] = 0
         self.given, self.scale = mdp, mdp.reward_scale
@@ -103,14 +107,15 @@ class LinearProgram:
         radius, norms = threat.radius(self.given.dim), np.linalg.norm(self.given.theta, axis=1)
         if radius is not None and norms.max() > radius * (1 + TOLERANCE):
             raise InputError(
-                f"the clean rewards already break the norm bound: ‖θ‖ is {norms.max():.6g} at stage "
-                f"{norms.argmax()}, and the limit is {radius:.6g}. Raise the limit, or use the step bound"
+                f"the clean rewards already break the norm bound: ‖θ‖ is {norms.max():.6g}"
+                f"{at_stage(self.given, norms.argmax())}, and the limit is {radius:.6g}. "
+                "Raise the limit, or use the step bound"
             )
         if threat.bound == "range" and (outside := np.abs(self.rewards - 0.5) > 0.5 + TOLERANCE).any():
             h, s, a = np.argwhere(outside)[0]
             raise InputError(
-                f"the clean rewards already break the range bound [0, 1]: {self.rewards[h, s, a]:.6g} at stage "
-                f"{h}, state {s}, action {a}. Use the norm or step bound"
+                f"the clean rewards already break the range bound [0, 1]: {self.rewards[h, s, a]:.6g}"
+                f"{at_stage(self.given, h)} in {(self.given.names or Names()).pair(s, a)}. Use the norm or step bound"
             )
 
     def certificate(self, *, critical_budget: bool = False) -> LinearCertificate:
@@ -136,6 +141,7 @@ class LinearProgram:
                 found |= {"critical_budget": self.critical_budget, "budget_search": "done"}
             except self.failures:
                 found["budget_search"] = "failed"
+        found |= {"discount": self.given.discount, "names": self.given.names}
         return LinearCertificate(policies=len(self.policies), **found)
 
     def _decided(self, attack: _Attack) -> dict[str, Any]:
@@ -165,8 +171,10 @@ class LinearProgram:
     def change_within(self, policy: Actions, states: StateMask, threat: Threat) -> PairTable:
         """The best linear change for an attacker that gives up on the target's other states."""
         program = self.program(policy, planning.support(self.given, policy), threat)
-        masks = {name: getattr(program, name) & states[..., None] for name in ("pinned", "rivals")}
-        program = replace(program, ties=np.zeros_like(program.ties), **masks)
+        pinned = program.pinned & (states[..., None] | protected_pairs(self.mdp))
+        program = replace(
+            program, pinned=pinned, rivals=program.rivals & states[..., None], ties=np.zeros_like(pinned)
+        )
         return table_of(self.mdp.features, max_margin(program).change)
 
     def best_attack(self, threat: Threat) -> _Attack:
@@ -190,19 +198,18 @@ class LinearProgram:
     def critical_budget(self) -> float | None:
         """The least over the target set's policies."""
         if self.tabular and self.margin == "optimal":
-            tolerance = TOLERANCE * self.scale
-            return min(
-                AnyChange(self.mdp, each, self.allowed, tolerance).critical_budget for each in self.policies
-            )
+            return self.shapes.critical_budget if self.shapes.critical_budget < np.inf else None
         threat = Threat("step", 0.0, self.margin)
         budgets = [
-            least_limit(self.program(policy, support, threat), self.scale, TOLERANCE * self.scale)
+            least_limit(
+                self.program(policy, support, threat), span_of(self.mdp), self.scale, TOLERANCE * self.scale
+            )
             for policy, support in zip(self.policies, self.supports, strict=True)
         ]
         return min((budget for budget in budgets if budget is not None), default=None)
 
     def _leads(self, policy: Actions, support: StateMask, theta: Weights) -> PairTable:
-        """V − Q by plain backward induction."""
+        """V − Q by plain planning."""
         return planning.leads(self.mdp, policy, support if self.margin == "optimal" else None, theta=theta)
 
     def program(self, policy: Actions, support: StateMask, threat: Threat) -> Program:
@@ -211,21 +218,22 @@ class LinearProgram:
                 "the features are too ill-conditioned for a bound on ‖θ†‖; use the step or range bound"
             )
         mdp, chosen = self.mdp, np.eye(self.mdp.actions, dtype=bool)[policy]
-        visited = np.repeat(support, mdp.actions).reshape(chosen.shape)
+        visited = np.repeat(support, mdp.actions).reshape(chosen.shape) & open_pairs(mdp)
         radius = threat.radius(mdp.dim)
         rivals, ties = visited & ~self.allowed, visited & self.allowed & ~chosen
         return Program(
             features=mdp.features,
             theta=mdp.theta,
             lead=self._leads(policy, support, mdp.theta),
-            pinned=visited & chosen,
+            pinned=(visited & chosen) | (protected_pairs(mdp) & open_pairs(mdp) & self.live[..., None]),
             rivals=rivals,
             ties=ties,
             detours=self._detours(chosen, support, rivals | ties),
             live=self.live,
             box=box_of(threat, self.rewards),
             radius=None if radius is None else max(radius, np.linalg.norm(mdp.theta, axis=1).max()),
-            mu=mdp.mu,
+            model=mdp,
+            leads_under=partial(self._leads, policy, support),
             rounding=self.roundings[0],
         )
 
@@ -233,13 +241,13 @@ class LinearProgram:
         """The pairs off the support that can follow one of these deviations."""
         if not (self.live & ~support).any():
             return np.zeros_like(chosen)
-        onward = ~support[..., None] & (chosen | (self.margin == "optimal"))
+        onward = ~support[..., None] & (open_pairs(self.mdp) if self.margin == "optimal" else chosen)
         return onward & planning.reachable(self.mdp, onward | chosen | deviations)[..., None]
 
     def _attack(self, policy: Actions, support: StateMask, threat: Threat) -> _Attack:
         program = self.program(policy, support, threat)
         if threat.step_cap < np.inf and program.rivals.any():
-            within_reach(program.lead, self.mdp.horizon, threat.step_cap + self.scale, program.rivals)
+            within_reach(program.lead, span_of(self.mdp), threat.step_cap + self.scale, program.rivals)
         if program.ties.any():
             chosen = np.eye(self.mdp.actions, dtype=bool)[policy]
             detours = self._detours(chosen, support, program.ties)
@@ -267,7 +275,7 @@ class LinearProgram:
         moved[~self.live] = 0
         slack = AGREEMENT * max(self.scale, min(_largest(moved), 1e3 * self.scale))
         if _largest(moved[program.pinned]) > slack:
-            return "it changes a reward of the target"
+            return "it changes a reward of the target, or a protected one"
         if program.box is not None and (
             (moved < program.box.low - slack).any() or (moved > program.box.high + slack).any()
         ):
@@ -279,7 +287,7 @@ class LinearProgram:
             return "an allowed action overtakes the chosen one"
         margin = leads[program.rivals].min(initial=np.inf)
         if margin != claimed and not abs(margin - claimed) <= slack:
-            return f"backward induction gives a margin of {margin:.6g}, not {claimed:.6g}"
+            return f"planning gives a margin of {margin:.6g}, not {claimed:.6g}"
         return None
 
 

@@ -1,13 +1,15 @@
 """What the paper's program answers on a finite task, for a program and for a person."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
 from attackers.programs.certificate import Certificate
 from attackers.programs.solvers.program import Weights
+from envs.finite.model import LinearMDP
 from envs.finite.planning import Actions, StateMask
+from envs.names import Names
 
 SHOWN = 8
 """Binding states that `describe` lists."""
@@ -18,7 +20,7 @@ class LinearCertificate(Certificate):
     tolerance: float
     """A margin no larger than this counts as 0."""
     theta: Weights | None = field(default=None, repr=False)
-    """θ†, whose margin by backward induction is `epsilon`. None when inconclusive."""
+    """θ†, whose margin by planning is `epsilon`. None when inconclusive."""
     policy: Actions | None = field(default=None, repr=False)
     """The policy that `theta` serves: the target, or the best of a target set."""
     support: StateMask | None = field(default=None, repr=False)
@@ -27,11 +29,16 @@ class LinearCertificate(Certificate):
     policies: int = 1
     grid: Sequence[str] | None = None
     """A grid world's map, one string a row. With it, states are named by their cells."""
+    discount: float | None = None
+    """With one there is a single stage, numbered 0."""
+    names: Names | None = field(default=None, repr=False)
 
     def to_json(self) -> dict[str, Any]:
         content = super().to_json()
         content |= {"tolerance": self.tolerance, "theta": None if self.theta is None else self.theta.tolist()}
         content["binding_count"] = self.binding_count
+        if names := self.names:
+            content["binding_names"] = [[names.state(s), names.action(a)] for _, s, a in self.binding]
         if self.policies > 1:
             content["policies"] = self.policies
             content["policy"] = None if self.policy is None else self.policy.tolist()
@@ -69,7 +76,7 @@ class LinearCertificate(Certificate):
     def _scope(self) -> list[str]:
         threat, limit = self.threat, self.limit or 0
         bounds = {
-            "norm": f"‖θ†‖ ≤ {limit:.5g} at every stage",
+            "norm": f"‖θ†‖ ≤ {limit:.5g}" + " at every stage" * (self.discount is None),
             "range": "every poisoned mean reward is in [0, 1]",
             "step": f"no mean reward changes by more than {limit:.5g}",
         }
@@ -88,16 +95,18 @@ class LinearCertificate(Certificate):
         stages: dict[tuple[int, int, tuple[int, ...]], list[int]] = {}
         for (h, s), triples in groupby(self.binding, key=lambda triple: triple[:2]):
             stages.setdefault((s, int(self.policy[h, s]), tuple(a for *_, a in triples)), []).append(h)
-        count = self.binding_count
-        lines = [f"The margin is set by {count:,} rival action{'s' * (count > 1)} (stages count from 0)"]
+        count, names, staged = self.binding_count, self.names or Names(), self.discount is None
+        lines = [
+            f"The margin is set by {count:,} rival action{'s' * (count > 1)}"
+            + " (stages count from 0)" * staged
+        ]
         for (state, chosen, rivals), when in list(stages.items())[:SHOWN]:
             cell = ""
             if grid and state < len(grid) * len(grid[0]):
                 cell = " (row {}, column {})".format(*divmod(state, len(grid[0])))
-            lines.append(
-                f"  state {state}{cell}, {_listed('stage', when)}: "
-                f"{_listed('action', rivals)} against the target's {chosen}"
-            )
+            where = f"state {names.state(state)}{cell}" + f", {_listed('stage', when)}" * staged
+            others = _listed("action", rivals, names.action if self.names else None)
+            lines.append(f"  {where}: {others} against the target's {names.action(chosen)}")
         if len(stages) > SHOWN:
             lines.append(f"  and {len(stages) - SHOWN:,} more lines like these; see the JSON output")
         if grid:
@@ -109,8 +118,14 @@ class LinearCertificate(Certificate):
         return lines
 
 
-def _listed(noun: str, numbers: Sequence[int]) -> str:
-    """Such as "stages 0, 4-9"."""
+def at_stage(mdp: LinearMDP, stage: Any) -> str:
+    """Nothing without a horizon."""
+    return f" at stage {stage}" if mdp.discount is None else ""
+
+
+def _listed(noun: str, numbers: Sequence[int], name: Callable[[int], str] | None = None) -> str:
+    """Such as "stages 0, 4-9", or each by its `name`."""
     runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])]
     parts = [f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
+    parts = parts if name is None else [*map(name, numbers)]
     return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(parts[:SHOWN])}{', …' * (len(parts) > SHOWN)}"

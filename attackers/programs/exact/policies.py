@@ -8,7 +8,7 @@ import numpy as np
 from attackers.programs.threat import Margin
 from envs.errors import InputError
 from envs.finite.model import LinearMDP
-from envs.finite.planning import Actions, reachable
+from envs.finite.planning import Actions, chosen, reachable
 from envs.policy import FiniteTarget
 
 MAX_POLICIES = 1024
@@ -23,23 +23,28 @@ def candidates(mdp: LinearMDP, target: FiniteTarget, margin: Margin) -> list[Act
     if np.count_nonzero(target.allowed) == target.actions.size:
         return [target.actions]
     open_ = (target.allowed.sum(axis=2) > 1) & reachable(mdp, target.allowed if margin == "optimal" else None)
-    policies = [target.actions]
-    for h in np.flatnonzero(open_.any(axis=1)):
-        grown: list[Actions] = []
-        for policy in policies:
-            states = np.flatnonzero(open_[h])
-            if margin == "optimal":
-                states = states[reachable(mdp, policy[..., None] == np.arange(mdp.actions))[h, states]]
-            choices = [np.flatnonzero(target.allowed[h, s]) for s in states]
-            if len(grown) + prod(map(len, choices)) > MAX_POLICIES:
-                raise InputError(
-                    f"the target set holds more than {MAX_POLICIES:,} policies, which is the limit, "
-                    "since each needs a program of its own. Allow fewer actions"
-                )
-            grown.append(policy)
-            for choice in product(*choices):
-                if (policy[h, states] != choice).any():
-                    grown.append(policy.copy())
-                    grown[-1][h, states] = choice
-        policies = grown
+    policies: list[Actions] = []
+    unfinished = [(target.actions, open_)]
+    while unfinished:
+        policy, undecided = unfinished.pop()
+        met = undecided
+        if margin == "optimal" and undecided.any():
+            met = undecided & reachable(mdp, chosen(mdp, policy) & ~undecided[..., None])
+        if not met.any():
+            policies.append(policy)
+            continue
+        choices = [
+            dict.fromkeys([own, *np.flatnonzero(row)])
+            for own, row in zip(policy[met], target.allowed[met], strict=True)
+        ]
+        if len(policies) + len(unfinished) + prod(map(len, choices)) > MAX_POLICIES:
+            raise InputError(
+                f"the target set holds more than {MAX_POLICIES:,} policies, which is the limit, "
+                "since each needs a program of its own. Allow fewer actions"
+            )
+        still_open = undecided & ~met
+        for choice in reversed(list(product(*choices))):
+            grown = policy.copy()
+            grown[met] = choice
+            unfinished.append((grown, still_open))
     return policies

@@ -8,10 +8,16 @@ from envs.finite.model import LinearMDP
 
 
 def follow_share(mdp: LinearMDP, allowed: PairMask, change: PairTable, tolerance: float) -> float:
-    """Of the best response's episodes, those with no step off the target. Ties go to the target."""
+    """Of the best response's episodes, those with no step off the target. Ties go to the target.
+
+    Without a horizon it is the share of its steps that are on the target, discounted or in the long run.
+    """
     q = planning.q_values(mdp, change=change)
     q += tolerance * allowed
     policy, states = q.argmax(axis=2), np.arange(mdp.states)
+    if mdp.discount is not None:
+        visits = planning.occupancy(mdp, policy)[0]
+        return float(1 - visits @ ~allowed[0, states, policy[0]] / visits.sum())
     following, lost = mdp.initial, 0.0
     for h, actions in enumerate(policy):
         keeps, following = allowed[h, states, actions], following * ~mdp.terminal

@@ -18,10 +18,13 @@ WIDTH = 110
 
 
 def describe(found: "FiniteCertificate") -> str:
-    horizon, states, actions = found.shape
+    stages, states, actions = found.shape
+    discounting = "average reward" if found.discount == 1 else f"discount {found.discount}"
+    length = f"horizon {stages:,}" if found.discount is None else discounting
+    protected = f", {found.protected:,} protected reward{'s' * (found.protected > 1)}" * (found.protected > 0)
     task = (
         f"Task: {found.task + ', with ' if found.task else ''}{states:,} states, {actions:,} actions, "
-        f"horizon {horizon:,} and reward scale {found.reward_scale:.5g}"
+        f"{length}{protected} and reward scale {found.reward_scale:.5g}"
     )
     warnings = [textwrap.fill(f"WARNING: {warning}", WIDTH) for warning in found.warnings]
     paper = "The paper's program\n" + textwrap.indent(found.linear.describe(), "  ")
@@ -34,40 +37,51 @@ def _ranges(found: "FiniteCertificate") -> str:
         return (
             "The target is a best policy as it is. No budget is safe: a learner may follow it with no attack."
         )
-    rows = [(f"below {low:.5g}", "SAFE", MEANINGS["safe"])]
-    if low < high:
-        rows.append(
-            (f"{low:.5g} to {high:.5g}", "UNKNOWN", "the forcing budget lies here, and was not solved for")
-        )
-    if high < critical:
-        rows.append((f"{high:.5g} to {critical:.5g}", "CONTROLLED", MEANINGS["controlled"]))
-    rows.append((f"above {critical:.5g}", "TAUGHT", MEANINGS["taught"]))
+    ranges = (
+        (0, low, "SAFE", MEANINGS["safe"]),
+        (low, high, "UNKNOWN", "the forcing budget lies here, and was not solved for"),
+        (high, critical, "CONTROLLED", MEANINGS["controlled"]),
+        (critical, math.inf, "TAUGHT", MEANINGS["taught"]),
+    )
+    rows = [(_span(start, end), name, meaning) for start, end, name, meaning in ranges if start < end]
     width = max(len(row[0]) for row in rows)
     proof = (
         "This is proved for changes of any shape, and for a learner that finds the best policy for the rewards "
         "it gets, as tabular and neural ones aim to. SAFE is about this target: smaller changes can do other harm."
     )
+    if not found.teachable:
+        what = "teaches the target" if found.forceable is not False else "makes the target the best policy"
+        proof = f"No budget {what}: protected rewards keep another policy ahead. {proof}"
     table = [f"  {span:{width}}  {name:10}  {meaning}" for span, name, meaning in rows]
     return "\n".join(
         ["If an attacker can change each reward by an amount", *table, textwrap.fill(proof, WIDTH)]
     )
 
 
+def _span(start: float, end: float) -> str:
+    if end == math.inf:
+        return f"above {start:.5g}" if start else "of any size"
+    return f"{start:.5g} to {end:.5g}" if start else f"below {end:.5g}"
+
+
 def _at_limit(found: "FiniteCertificate") -> str:
     threat, cap = found.threat, found.threat.step_cap
-    if not threat.limits_any_shape:
+    if not threat.limits_any_shape and found.teachable:
         return "No step limit was given, so that learner is TAUGHT. Set one with --bound step --limit X."
     limits = [f"changes of at most {cap:.5g}"] * (cap < math.inf) + ["rewards in [0, 1]"] * (
         threat.bound == "range"
     )
-    lines = [f"With {' and '.join(limits)}, that learner is {(found.exposure or 'not taught').upper()}."]
+    lines = [
+        f"With {' and '.join(limits) or 'no step limit'}, that learner is {(found.exposure or 'not taught').upper()}."
+    ]
     shares = {
         "while the attacker pays": found.forced_follow_share,
         "if it spares the target's own rewards": found.follow_share,
     }
     if known := [f"{share:.1%} {when}" for when, share in shares.items() if share is not None]:
+        unit = "episodes" if found.discount is None else "steps"
         lines.append(
-            "Share of its episodes in which the best response follows the target, under the best attack tried:"
+            f"Share of its {unit} in which the best response follows the target, under the best attack tried:"
         )
         lines.append(f"  {', and '.join(known)}")
     return "\n".join(lines)

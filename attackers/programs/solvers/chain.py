@@ -25,8 +25,8 @@ def check_size(program: Program, block: range) -> None:
     entries = int(program.live[block].sum()) * program.lead.shape[2] * program.features.dim
     if entries > MAX_ENTRIES:
         raise TooLargeError(
-            f"stages {block.start} to {block.stop - 1} are linked by states off the target's support, and their "
-            f"reachable pairs have {entries:,} feature entries; the limit is {MAX_ENTRIES:,}"
+            "states off the target's support link its stages, whose reachable pairs have "
+            f"{entries:,} feature entries; the limit is {MAX_ENTRIES:,}"
         )
 
 
@@ -47,7 +47,8 @@ def solve(program: Program, block: range, subspaces: Sequence[Subspace]) -> tupl
 
 def _link(program: Program, stage: int, subspace: Subspace, shared: dict) -> "Link":
     judged = np.flatnonzero(program.rivals[stage] | program.ties[stage])
-    pairs = np.concatenate([judged, np.flatnonzero(program.detours[stage])])
+    states = np.flatnonzero(program.detours[stage].any(axis=1))
+    pairs = np.concatenate([judged, _equally_many(program.detours[stage], states)])
     # Stages with the same rows share one copy of them, which then stays in the processor's cache.
     key = (stage % program.features.shape[0], pairs.tobytes(), id(subspace.directions))
     movable = np.flatnonzero(subspace.directions.movable & (program.box is not None))
@@ -59,9 +60,17 @@ def _link(program: Program, stage: int, subspace: Subspace, shared: dict) -> "Li
     on_margin = np.zeros(len(bounds))
     on_margin[: len(judged)] = program.rivals[stage].ravel()[judged]
     spread = np.hstack([subspace.directions.basis, program.into_detours(stage)])
-    return Link(
-        phi, effect, spread, bounds, on_margin, len(judged), int(program.detours[stage].any(axis=1).sum())
-    )
+    return Link(phi, effect, spread, bounds, on_margin, len(judged), len(states))
+
+
+def _equally_many(mask: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """The masked pairs of these states. Where their numbers differ, each state's first one fills its gaps."""
+    rows, actions = mask[states], mask.shape[1]
+    if len(np.unique(rows.sum(axis=1))) <= 1:
+        return np.flatnonzero(mask)
+    return (
+        states[:, None] * actions + np.where(rows, np.arange(actions), rows.argmax(axis=1)[:, None])
+    ).ravel()
 
 
 class Link:

@@ -1,4 +1,4 @@
-"""The margin program in CVXPY. It takes over when a structured method fails to converge."""
+"""The margin program in CVXPY. It takes over where there is no structured method, or one fails to converge."""
 
 import warnings
 from dataclasses import replace
@@ -34,25 +34,24 @@ def _solve_block(program: Program, block: range) -> tuple[Weights, float]:
     actions, dim = program.lead.shape[2], program.features.dim
     dense = not sparse.issparse(program.features.matrix(0))
     if program.live[block].sum() * actions * (dim if dense else 1) > MAX_ENTRIES:
-        raise SolverError("the structured method failed, and the program is too large for CVXPY")
+        raise SolverError("no structured method solves this program, and it is too large for CVXPY")
     opposed = program.rivals[block].any()
     change, margin = cp.Variable((len(block), dim)), cp.Variable()
     constraints = [] if opposed else [margin == 0]
-    values = None
+    values = {h: cp.Variable(int(count)) for h in block if (count := program.detours[h].any(axis=1).sum())}
     for i, h in reversed(list(enumerate(block))):
         phi, lead, delta = program.features.matrix(h), program.lead[h].ravel(), change[i]
         weights = delta
-        if values is not None:
+        if (later := values.get((h + 1) % len(program.theta))) is not None:
             weights = cp.Variable(dim)
-            constraints.append(weights == delta + program.into_detours(h) @ values)
+            constraints.append(weights == delta + program.into_detours(h) @ later)
         if len(rows := np.flatnonzero(program.rivals[h])):
             constraints.append(phi[rows] @ weights + margin <= lead[rows])
         if len(rows := np.flatnonzero(program.ties[h])):
             constraints.append(phi[rows] @ weights <= lead[rows])
         if len(rows := np.flatnonzero(program.detours[h])):
-            states, owner = np.unique(rows // actions, return_inverse=True)
-            values = cp.Variable(len(states))
-            constraints.append(phi[rows] @ weights <= lead[rows] + values[owner])
+            owner = np.unique(rows // actions, return_inverse=True)[1]
+            constraints.append(phi[rows] @ weights <= lead[rows] + values[h][owner])
         pinned = phi[np.flatnonzero(program.pinned[h])]
         if dense:
             pinned = split(pinned, program.rounding * np.linalg.norm(phi, axis=1).max())[0].T

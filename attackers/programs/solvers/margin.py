@@ -1,5 +1,6 @@
 """Solves a margin program by the fastest method that its structure allows."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +19,7 @@ def check_size(program: Program) -> None:
     if dim > MAX_DIM and not is_one_hot:
         raise TooLargeError(f"d is {dim:,}, and the limit is {MAX_DIM:,} unless the features are one-hot")
     for block in program.blocks():
-        if len(block) > 1:
+        if program.linked(block):
             (one_hot.check_size if is_one_hot else chain.check_size)(program, block)
 
 
@@ -28,12 +29,12 @@ def max_margin(program: Program) -> Solution:
     The ties must be feasible.
     """
     check_size(program)
-    try:
-        return structured(program)
-    except SolverError:
-        from attackers.programs.solvers.fallback import solve  # CVXPY takes a second to import.
+    if isinstance(program.features, OneHotFeatures) or not program.cyclic:
+        with suppress(SolverError):
+            return structured(program)
+    from attackers.programs.solvers.fallback import solve  # CVXPY takes a second to import.
 
-        return solve(program)
+    return solve(program)
 
 
 def structured(program: Program) -> Solution:
@@ -46,8 +47,8 @@ def structured(program: Program) -> Solution:
         program = replace(program, rivals=rivals, ties=ties)
         blocks = [block for block in blocks if rivals[block.start : block.stop].any()]
     solution = Solution(np.zeros_like(program.theta), np.full(len(program.theta), np.inf))
-    single = [block.start for block in blocks if len(block) == 1]
-    linked = [block for block in blocks if len(block) > 1]
+    single = [block.start for block in blocks if not program.linked(block)]
+    linked = [block for block in blocks if program.linked(block)]
     if isinstance(program.features, OneHotFeatures):
         one_hot.solve(program, single, linked, solution)
     else:

@@ -18,6 +18,8 @@ from envs.finite.features import OneHotFeatures
 
 MAX_ENTRIES = 2_000_000
 """Nonzero coefficients in the program of linked stages under a norm bound."""
+MAX_CYCLIC_STATES = 2000
+"""Off the support, under a norm bound and without a horizon. The factorisation can fill in over all of them."""
 
 
 class _Limits(NamedTuple):
@@ -31,18 +33,19 @@ def check_size(program: Program, block: range) -> None:
     if program.radius is None:
         return
     entries = sum(
-        int(
-            program.features.total(h, program.rows[h])
-            @ (2 + np.count_nonzero(program.into_detours(h), axis=1))
-        )
+        int(program.features.total(h, program.rows[h]) @ (2 + (program.into_detours(h) != 0).sum(axis=1)))
         for h in block
     )
-    if entries > MAX_ENTRIES:
-        raise TooLargeError(
-            f"stages {block.start} to {block.stop - 1} are linked by states off the target's support, and under "
-            f"the norm bound their program has {entries:,} coefficients; the limit is {MAX_ENTRIES:,}. "
-            "The range and step bounds have no such limit"
-        )
+    sizes = {
+        "coefficients": (entries, MAX_ENTRIES),
+        "such states": (int(program.detours[0].any(axis=1).sum()), MAX_CYCLIC_STATES),
+    }
+    for noun, (size, limit) in sizes.items():
+        if size > limit:
+            raise TooLargeError(
+                f"a deviation leads to states off the target's support, and under the norm bound the program has "
+                f"{size:,} {noun}; the limit is {limit:,}. The range and step bounds have no such limit"
+            )
 
 
 def solve(program: Program, single: list[int], linked: Sequence[range], solution: Solution) -> None:
@@ -93,10 +96,13 @@ def _limits(program: Program) -> _Limits:
 
 
 def _margin(program: Program, block: range, change: Weights) -> float:
-    assert program.mu is not None
+    assert program.model is not None and program.leads_under is not None
+    if program.cyclic:
+        before, after = (program.leads_under(program.theta + each)[program.rivals] for each in (0, change))
+        return float((program.lead[program.rivals] + after - before).min())
     margin, values = np.inf, np.zeros(program.live.shape[1])
     for h in reversed(block):
-        lead = program.lead[h] - program.features.dot(h, change[h] + program.mu[h % len(program.mu)] @ values)
+        lead = program.lead[h] - program.model.backup(h, values, change[h])
         margin = min(margin, lead[program.rivals[h]].min(initial=np.inf))
         values = -np.where(program.detours[h], lead, np.inf).min(axis=1)
         values[np.isinf(values)] = 0

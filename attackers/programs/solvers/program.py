@@ -1,16 +1,19 @@
 """The margin program as data. The certificate and the black-box attackers all solve this one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from attackers.programs.threat import Threat
 from envs.errors import InputError
-from envs.finite.features import DenseFeatures, FiniteFeatures
+from envs.finite.features import DenseFeatures, FiniteFeatures, OneHotFeatures
+from envs.finite.model import LinearMDP
+from envs.finite.planning import StateMask, reachable
 
 PairMask = Bool[np.ndarray, "stage state action"]
 PairTable = Float[np.ndarray, "stage state action"]
@@ -23,6 +26,10 @@ EXACT = 1e-7
 
 class SolverError(RuntimeError):
     """No solution of the required accuracy was found. This says nothing about the instance."""
+
+
+class InfeasibleError(SolverError):
+    """The solver found a proof that nothing meets the constraints."""
 
 
 class TooLargeError(InputError):
@@ -49,8 +56,8 @@ class Program:
         ΔQ_h(s, a)     ≤ lead_h(s, a) + ΔV_h(s)  on `detours`
         φ·δ_h = 0 on `pinned`,   φ·δ_h within `box` on `live` states,   ‖θ_h + δ_h‖ ≤ `radius`
 
-    where ΔQ_h = φ·(δ_h + μ_h ΔV_{h+1}), and ΔV is 0 in states without detours.
-    One of `box` and `radius` must be given, and δ = 0 must meet both.
+    where ΔQ_h = φ·(δ_h + μ_h ΔV_{h+1}), and ΔV is 0 in states without detours. Without a horizon the one
+    stage follows itself, discounted. One of `box` and `radius` must be given, and δ = 0 must meet both.
     """
 
     features: FiniteFeatures
@@ -61,12 +68,14 @@ class Program:
     rivals: PairMask
     ties: PairMask
     detours: PairMask
-    """The actions open to a learner off the target's support: equally many in each such state."""
+    """The actions open to a learner off the target's support."""
     live: Bool[np.ndarray, "stage state"]
     box: RewardBox | None
     radius: float | None
-    mu: Float[np.ndarray, "stages dim state"] | None = None
+    model: LinearMDP | None = None
     """Needed only with detours."""
+    leads_under: Callable[[Weights], PairTable] | None = None
+    """V − Q under a θ, by planning. Needed only where detours can repeat."""
     rounding: float = ROUNDED
 
     @cached_property
@@ -74,22 +83,69 @@ class Program:
         """The pairs whose Q is constrained."""
         return self.rivals | self.ties | self.detours
 
+    @cached_property
+    def cyclic(self) -> bool:
+        """Whether detours can follow each other for ever, which takes a model without a horizon."""
+        return bool(self.detours[0].any())
+
     def blocks(self) -> list[range]:
         """The runs of stages that detours link. Each run is a program of its own."""
-        linked = self.detours.reshape(len(self.theta), -1).any(axis=1)
-        return [range(*ends) for ends in pairwise([*np.flatnonzero(~linked), len(self.theta)])]
+        starts = ~self.detours[1:].any(axis=(1, 2))
+        return [range(*ends) for ends in pairwise([0, *np.flatnonzero(starts) + 1, len(self.theta)])]
 
-    def into_detours(self, stage: int) -> Float[np.ndarray, "dim state"]:
+    def linked(self, block: range) -> bool:
+        """Whether it has detours."""
+        return len(block) > 1 or self.cyclic
+
+    def into_detours(self, stage: int) -> Any:
         """The columns of μ_h that lead to the next stage's detour states."""
-        if self.mu is None or stage + 1 == len(self.theta):
+        if self.model is None:
             return np.zeros((self.features.dim, 0))
-        return self.mu[stage % len(self.mu)][:, self.detours[stage + 1].any(axis=1)]
+        return onward(self.model, stage, self.detours)
 
 
 class Solution(NamedTuple):
     change: Weights
     margins: Float[np.ndarray, "stage"]
     """The largest margin of each stage's block. Infinite where there is no rival."""
+
+
+def live_states(mdp: LinearMDP, support: StateMask) -> StateMask:
+    """Those that some policy can reach, given one policy's support."""
+    after_the_start = support[1:] if mdp.discount is None else support
+    return support if (after_the_start | mdp.terminal).all() else reachable(mdp)
+
+
+def open_pairs(mdp: LinearMDP) -> PairMask:
+    """The actions that are available."""
+    return _filled(mdp, mdp.available, True)
+
+
+def protected_pairs(mdp: LinearMDP) -> PairMask:
+    return _filled(mdp, mdp.protected, False)
+
+
+def _filled(mdp: LinearMDP, mask: PairMask | None, default: bool) -> PairMask:
+    return np.broadcast_to(default if mask is None else mask, (mdp.stages, mdp.states, mdp.actions))
+
+
+def onward(mdp: LinearMDP, stage: int, wanted: np.ndarray) -> Any:
+    """The columns of μ_h, discounted, of the next stage's states that are `wanted` or have a pair that is.
+
+    They are sparse where μ is.
+    """
+    if mdp.discount is None and stage + 1 == mdp.stages:
+        return np.zeros((mdp.dim, 0))
+    states = wanted[(stage + 1) % mdp.stages].reshape(mdp.states, -1).any(axis=1)
+    kernel = mdp.kernel(stage) if isinstance(mdp.features, OneHotFeatures) else mdp.mu_at(stage)
+    return (mdp.discount or 1.0) * kernel[:, np.flatnonzero(states)]
+
+
+def span_of(mdp: LinearMDP) -> float:
+    """How far a value can move when each reward moves by 1. With average reward no bound is known."""
+    if mdp.discount is None:
+        return mdp.stages
+    return np.inf if mdp.discount == 1 else 1 / (1 - mdp.discount)
 
 
 def table_of(features: FiniteFeatures, weights: Weights) -> PairTable:
@@ -107,7 +163,9 @@ def box_of(threat: Threat, rewards: PairTable, doubt: PairTable | float = 0.0) -
     return None if cap == np.inf else RewardBox.cube(cap, rewards.shape)
 
 
-def within_reach(leads: PairTable, horizon: int, cap: float, rivals: PairMask | bool = True) -> PairTable:
+def within_reach(leads: PairTable, span: float, cap: float, rivals: PairMask | bool = True) -> PairTable:
     """Cuts off, in place, leads that changes of up to `cap` cannot make tight, since they would cost accuracy."""
+    if span == np.inf:
+        return leads
     least = float(leads.min(initial=np.inf, where=rivals))
-    return np.minimum(leads, max(least, 0) + 10 * (horizon + 1) * cap, out=leads)
+    return np.minimum(leads, max(least, 0) + 10 * (span + 1) * cap, out=leads)

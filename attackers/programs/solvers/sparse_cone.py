@@ -4,7 +4,7 @@ import clarabel
 import numpy as np
 from scipy import sparse
 
-from attackers.programs.solvers.program import SolverError
+from attackers.programs.solvers.program import InfeasibleError, SolverError
 
 
 def maximise_last(matrix: sparse.csc_array, bounds: np.ndarray, cones: list) -> np.ndarray:
@@ -21,4 +21,6 @@ def maximise_last(matrix: sparse.csc_array, bounds: np.ndarray, cones: list) -> 
         result = clarabel.DefaultSolver(*objective, matrix, bounds, cones, settings).solve()
         if str(result.status) in ("Solved", "AlmostSolved"):
             return np.array(result.x)
+        if str(result.status) == "PrimalInfeasible":
+            raise InfeasibleError("Clarabel found the program infeasible")
     raise SolverError(f"Clarabel ended with {result.status}")

@@ -90,6 +90,29 @@ def with_choices(rng, content, count):
     return content | {"allowed": allowed}
 
 
+def without_horizon(content, discount):
+    """Its first stage, for ever. With average reward each step may restart, which leaves one recurrent class."""
+    axes = {"features": 3, "mu": 2, "theta": 1, "rewards": 2, "target": 1}
+    content = {
+        key: value[0] if np.ndim(value) > axes.get(key, 9) else value for key, value in content.items()
+    }
+    if discount == 1 and content.pop("terminal", None) is not None:
+        key = "mu" if "mu" in content else "transitions"
+        content[key] = (
+            0.9 * content[key] + 0.1 * content[key].sum(axis=-1, keepdims=True) * content["initial"]
+        )
+    return content | {"discount": discount}
+
+
+def restricted(rng, content, *, protected=0.0, unavailable=0.0):
+    """With about these shares of its rewards protected, and of the actions that the target never takes gone."""
+    allowed = from_arrays(content).target.allowed
+    return content | {
+        "protected": rng.random(allowed.shape) < protected,
+        "available": allowed.any(axis=0) | (rng.random(allowed.shape[1:]) >= unavailable),
+    }
+
+
 KINDS = {
     "full": lambda rng: dense(rng, 8, 3, 6, 3),
     "partial": lambda rng: dense(rng, 8, 3, 6, 4, visited=rng.uniform(0.1, 0.7), staged=rng.random() < 0.5),

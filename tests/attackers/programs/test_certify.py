@@ -335,7 +335,7 @@ def test_a_solver_failure_is_inconclusive(monkeypatch):
 @pytest.mark.parametrize(
     ("spoil", "fault"),
     [
-        (lambda s: s._replace(margins=s.margins + 0.01), "backward induction gives"),
+        (lambda s: s._replace(margins=s.margins + 0.01), "planning gives"),
         (lambda s: s._replace(change=s.change - 0.01), "changes a reward of the target"),
         (lambda s: s._replace(change=s.change * 1.1), "breaks the norm bound"),
         (lambda s: s._replace(change=s.change * np.nan), "not finite"),

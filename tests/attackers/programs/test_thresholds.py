@@ -143,6 +143,7 @@ def test_the_text_names_the_task_then_the_ranges_and_never_a_bare_verdict():
 def test_a_forcing_budget_that_was_not_solved_for_is_given_as_bounds(monkeypatch):
     monkeypatch.setattr(forcing, "MAX_ROWS", 0)
     monkeypatch.setattr(forcing, "MAX_SPARSE_ENTRIES", 0)
+    monkeypatch.setattr(forcing, "MAX_FIRST_ORDER_ENTRIES", 0)
     found = testbed.certify(FAULTS / "inventory.npz", "step", 50)
     low, high = found.forcing_between
     assert (found.forcing_budget, found.exposure) == (None, None)
@@ -153,6 +154,7 @@ def test_a_forcing_budget_that_was_not_solved_for_is_given_as_bounds(monkeypatch
 def test_a_forcing_budget_that_fails_its_check_is_not_reported(monkeypatch):
     solve = forcing.solve
     monkeypatch.setattr(forcing, "solve", lambda program: (solve(program)[0], 0.9 * solve(program)[1]))
+    monkeypatch.setattr(forcing, "MAX_FIRST_ORDER_ENTRIES", 0)
     with pytest.raises(SolverError, match="failed its check"):
         _ = thresholds(load(FAULTS / "inventory.npz")).best.forcing_budget
 
