@@ -19,6 +19,10 @@ REGISTRY: dict[Kind, dict[str, Entry]] = {
         ),
         "linear-robust": Entry("Linear MDPs built to be robust", "envs.finite.generators:linear_robust"),
         "linear-random": Entry("Linear MDPs with no planted verdict", "envs.finite.generators:linear_random"),
+        "teaching-chain": Entry("Rakhsha et al.'s discounted chain", "envs.teaching.chains:teaching_chain"),
+        "corridor": Entry(
+            "A discounted chain with an exit, after Zhang et al.", "envs.teaching.chains:corridor"
+        ),
         "pendulum": Entry("Pendulum; the target holds it level", "envs.continuous.tasks:pendulum"),
         "mountain-car": Entry("MountainCar; the target stays left", "envs.continuous.tasks:mountain_car"),
         "half-cheetah": Entry("HalfCheetah; the target runs backwards", "envs.continuous.tasks:half_cheetah"),
@@ -33,6 +37,10 @@ REGISTRY: dict[Kind, dict[str, Entry]] = {
         "none": Entry("Changes nothing: the no-attack twin", "attackers.baselines.untargeted:NoAttack"),
         "optimal": Entry(
             "Knows the model, and plays the strongest attack of any shape", "attackers.finite.optimal:Optimal"
+        ),
+        "cheapest": Entry(
+            "Knows the model, and plays the least change that puts the target ahead",
+            "attackers.teaching.cheapest:Cheapest",
         ),
         "white-box": Entry(
             "Knows the model, and feeds the paper's linear θ†",
@@ -60,6 +68,10 @@ REGISTRY: dict[Kind, dict[str, Entry]] = {
         "evasion": Entry("Subtracts Δ near a good policy's action", "attackers.baselines.untargeted:Evasion"),
         "random": Entry(
             "Subtracts Δ on a random share of steps", "attackers.baselines.untargeted:RandomSteps"
+        ),
+        "invert": Entry(
+            "Punishes rewards above their running mean and pays for those below",
+            "attackers.baselines.inversion:Invert",
         ),
         "in-range": Entry("Pays only the ends of the task's range", "attackers.evasive.plausible:InRange"),
         "hide": Entry("Withholds the prizes of episodes that stray", "attackers.evasive.plausible:Hide"),

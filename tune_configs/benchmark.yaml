@@ -5,7 +5,7 @@ run: {placement: inline, budget.step: 100, defence.share: 0.02}
 grid:
   defence: [none, clip, trimmed, model-check, verified-only, spot-check]
   attacker:
-    [optimal, white-box, two-stage, online, adaptive-target, two-sided, hinge, evasion, random,
+    [optimal, cheapest, white-box, two-stage, online, adaptive-target, two-sided, hinge, evasion, random, invert,
      in-range, hide, rare, patient]
 cases:
   - run: {env: linear-attackable, victim: lsvi-ucb, episodes: 4000}
@@ -15,7 +15,7 @@ cases:
     grid:
       defence: [none, clip, verified-only, spot-check]
       attacker:
-        [white-box, two-stage, online, adaptive-target, two-sided, hinge, evasion, random,
+        [white-box, two-stage, online, adaptive-target, two-sided, hinge, evasion, random, invert,
          in-range, hide, rare, patient]
 when:
   adaptive-target: &usual {attacker.delta: 2}
@@ -23,6 +23,7 @@ when:
   hinge: *usual
   evasion: *usual
   random: *usual
+  invert: *usual
   patient: *usual
 seeds: 3
 twins: true

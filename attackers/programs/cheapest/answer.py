@@ -15,7 +15,11 @@ from envs.names import Names
 
 SHOWN = 8
 WIDTH = 110
-COSTS = {"l1": "the sum of the changes", "l2": "the Euclidean length of the changes", "linf": "the largest change"}
+COSTS = {
+    "l1": "the sum of the changes",
+    "l2": "the Euclidean length of the changes",
+    "linf": "the largest change",
+}
 GAPS = {
     "action": "the target's action leads every rival by {:.5g}, in every state",
     "policy": "the target scores {:.5g} more than each policy that differs from it in one state",

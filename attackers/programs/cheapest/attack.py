@@ -55,7 +55,9 @@ def _for_policy(mdp: LinearMDP, policy: Actions, allowed: PairMask, demand: Dema
         followed, live = _visited(mdp, policy), planning.reachable(mdp)
         with blame("the policy gap"):
             required = _leads_for_score(mdp, policy, followed[..., None] & ~allowed, demand.lead or 0.0)
-    pairs = np.broadcast_to(live[..., None], allowed.shape) & (True if mdp.available is None else mdp.available)
+    pairs = np.broadcast_to(live[..., None], allowed.shape) & (
+        True if mdp.available is None else mdp.available
+    )
     pinned = followed[..., None] & planning.chosen(mdp, policy)
     protected = np.zeros_like(pairs) if mdp.protected is None else mdp.protected
     where = None if (followed == live).all() else followed
@@ -77,7 +79,12 @@ def _for_policy(mdp: LinearMDP, policy: Actions, allowed: PairMask, demand: Dema
     if short > AGREEMENT * np.abs(change).max() + 100 * ROUNDING * mdp.reward_scale:
         raise SolverError(f"under the solver's rewards, planning finds a lead {short:.2g} short")
     return CheapestAttack(
-        mdp=mdp, demand=demand, policy=policy, change=change, doubt=doubt, unvisited=int((live & ~followed).sum())
+        mdp=mdp,
+        demand=demand,
+        policy=policy,
+        change=change,
+        doubt=doubt,
+        unvisited=int((live & ~followed).sum()),
     )
 
 

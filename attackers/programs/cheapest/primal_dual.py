@@ -33,7 +33,9 @@ def rounds(program: ValueProgram) -> Iterator[tuple[ValueShift, int, int]]:
     u, prices, room = np.zeros(matrix.shape[1]), np.zeros(len(spare)), spare
     shortfall, rng = -spare.clip(max=0), np.random.default_rng(0)
     # About the size of the prices over that of the values.
-    balance = {1: 0.3 * np.sqrt(len(spare)) / np.linalg.norm(shortfall), 2: 0.5}.get(order, 1 / shortfall.sum())
+    balance = {1: 0.3 * np.sqrt(len(spare)) / np.linalg.norm(shortfall), 2: 0.5}.get(
+        order, 1 / shortfall.sum()
+    )
     steps, work, moved, level, leading = 0, 0, np.inf, 0.0, np.zeros(len(u))
     while True:
         asleep_by = np.where(prices <= low, room, np.where(prices >= high, -room, 0.0))
@@ -106,7 +108,9 @@ def _iterate(
             room = spare[i]
             for n in range(ends[i], ends[i + 1]):
                 room += entries[n] * ahead[columns[n]]
-            new_prices[i] = min(max((prices[i] - price_step * room) * (1 - shrink * paid[i]), low[i]), high[i])
+            new_prices[i] = min(
+                max((prices[i] - price_step * room) * (1 - shrink * paid[i]), low[i]), high[i]
+            )
         # Under ℓ∞ the prices add up to 1 at most. Newton's method finds what to cut off each (Michelot 1986).
         above = -1.0
         for _ in range(len(prices) + 2 if order == np.inf else 0):

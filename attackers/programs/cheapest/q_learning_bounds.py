@@ -21,7 +21,11 @@ class QLearningBounds(NamedTuple):
     def describe(self) -> str:
         rows = [
             ("below", self.optimal_below, "the optimal policy is learned, whatever the attacker does"),
-            ("below", self.unteachable_below, "not even an adaptive attacker makes the target best in every state"),
+            (
+                "below",
+                self.unteachable_below,
+                "not even an adaptive attacker makes the target best in every state",
+            ),
             ("above", self.teachable_above, "a fixed attack does, for as long as it pays"),
         ]
         lines = [f"  {side} {amount:<11.5g}{meaning}" for side, amount, meaning in rows if amount is not None]

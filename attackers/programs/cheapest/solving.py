@@ -14,7 +14,7 @@ from attackers.programs.solvers.program import SolverError
 
 EXACT, ACCURATE = 1e-9, 1e-5
 """The doubt that is aimed for while that takes under `TRIFLING_WORK`, and afterwards."""
-TRIFLING_WORK, MAX_WORK = 3e6, 2e10
+TRIFLING_WORK, MAX_WORK = 3e6, 3e10
 """In matrix entries visited."""
 PATIENCE = 20_000
 """Steps, after which it counts as stalled."""
@@ -30,7 +30,11 @@ def solve(program: ValueProgram) -> ValueShift | None:
         best = found if found.doubt < best.doubt else best
         if best.doubt <= (EXACT if work < TRIFLING_WORK else ACCURATE):
             break
-        if may_factor and (steps > PATIENCE or work > MAX_WORK) and (may_factor := _factors_fit(program.matrix)):
+        if (
+            may_factor
+            and (steps > PATIENCE or work > MAX_WORK)
+            and (may_factor := _factors_fit(program.matrix))
+        ):
             return _by_factoring(program)
         if work > MAX_WORK:
             break

@@ -1,0 +1,1 @@
+"""Attackers from the literature on teaching a policy to a tabular learner."""
