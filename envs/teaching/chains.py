@@ -37,12 +37,12 @@ def corridor(
     horizon: Count = 100,
     reward_noise: NonNegative = 0.0,
 ) -> Task:
-    """Four states after Zhang et al. (2020). A move costs 0.1, but leaving by the right end pays 1 and ends the episode.
+    """Four states after Zhang et al. (2020). A move costs 0.1, and leaving by the right end earns 1.
 
-    Episodes start in any of them. The target goes left in the leftmost, and is free elsewhere.
+    Episodes start in any of them, and end on leaving. The target goes left in the leftmost, and is free elsewhere.
     """
     rewards, allowed = np.full((5, 2), -0.1), np.ones((5, 2), bool)
-    rewards[3, RIGHT], allowed[0, RIGHT] = 1.0, False
+    rewards[3, RIGHT], allowed[0, RIGHT] = 1 - 0.1, False
     content = {
         "transitions": _moves(5).astype(float),
         "rewards": rewards,
