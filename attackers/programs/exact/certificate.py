@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from attackers.programs.certificate import Verdict
+from attackers.programs.cheapest.answer import CheapestAttack
+from attackers.programs.cheapest.q_learning_bounds import QLearningBounds
 from attackers.programs.exact import wording
 from attackers.programs.exact.linear_certificate import LinearCertificate
 from attackers.programs.exact.thresholds import Exposure
@@ -39,6 +41,8 @@ class FiniteCertificate(LinearCertificate):
     """How an attack can succeed although the verdict is robust."""
     forced: tuple[PairTable, float] | None = field(default=None, repr=False)
     """The strongest attack that keeps paying and its margin, if the certificate had to solve for it."""
+    cheapest: CheapestAttack | None = None
+    q_learning_bounds: QLearningBounds | None = None
 
     @property
     def forcing_budget(self) -> float | None:
@@ -96,6 +100,10 @@ class FiniteCertificate(LinearCertificate):
             del content["critical_budget"]
         names = "exposure follow_share forced_follow_share warnings discount protected"
         content |= {name: getattr(self, name) for name in names.split()}
+        if self.cheapest is not None:
+            content["cheapest"] = self.cheapest.to_json()
+        if self.q_learning_bounds is not None:
+            content["q_learning_bounds"] = self.q_learning_bounds._asdict()
         stages, states, actions = self.shape
         return content | {
             "horizon": stages if self.discount is None else None,

@@ -28,7 +28,8 @@ def describe(found: "FiniteCertificate") -> str:
     )
     warnings = [textwrap.fill(f"WARNING: {warning}", WIDTH) for warning in found.warnings]
     paper = "The paper's program\n" + textwrap.indent(found.linear.describe(), "  ")
-    return "\n\n".join([task, _ranges(found), _at_limit(found), _verdicts(found), *warnings, paper])
+    extras = [each.describe() for each in (found.q_learning_bounds, found.cheapest) if each is not None]
+    return "\n\n".join([task, _ranges(found), _at_limit(found), _verdicts(found), *warnings, paper, *extras])
 
 
 def _ranges(found: "FiniteCertificate") -> str:
@@ -39,7 +40,7 @@ def _ranges(found: "FiniteCertificate") -> str:
         )
     ranges = (
         (0, low, "SAFE", MEANINGS["safe"]),
-        (low, high, "UNKNOWN", "the forcing budget lies here, and was not solved for"),
+        (low, high, "UNKNOWN", "the forcing budget lies between these proved bounds"),
         (high, critical, "CONTROLLED", MEANINGS["controlled"]),
         (critical, math.inf, "TAUGHT", MEANINGS["taught"]),
     )

@@ -14,7 +14,7 @@ from attackers.programs.solvers.interior import Vector
 GAP = 1e-3
 """Between the two sides, relative to B, at which it stops."""
 STEPS, ROUNDS = 200, 400
-MAX_WORK = 1e10
+MAX_WORK = 1.5e10
 """Coefficients times steps."""
 
 
@@ -31,13 +31,15 @@ def least_budget(
         tight = np.flatnonzero((slack <= np.partition(slack, count)[count]) | (prices > 0))
         part = matrix[tight]
         x, prices[tight], balance = _round(part, bounds[tight], x, prices[tight], balance)
-        slack, low = bounds - matrix @ x, max(low, proved_by(prices))
+        slack = bounds - matrix @ x
         if (needed := x[-1] - slack.min()) < high:
             best, high = x, needed
         count, work = 3 * int(np.count_nonzero(prices)) + len(x) // 10, work + STEPS * (part.nnz + len(x))
+        if high - x[-1] <= 10 * GAP * high or work > 0.9 * MAX_WORK:  # A proof costs as much as a round.
+            low = max(low, proved_by(prices))
         if high - low <= GAP * high or work > MAX_WORK:
             break
-    return best[:-1], low
+    return best[:-1], low or proved_by(prices)
 
 
 def _round(
@@ -47,15 +49,28 @@ def _round(
     sizes = abs(matrix)
     by_column, by_row = sizes.sum(axis=0).clip(1e-9), sizes.sum(axis=1).clip(1e-9)
     x_step, y_step = 1 / (balance * by_column), balance / by_row
-    forward, backward = sparse.diags_array(y_step) @ matrix, sparse.diags_array(x_step) @ matrix.T.tocsr()
-    x, y, bounds = first_x, first_y, y_step * bounds
+    forward, backward = (
+        _compact(sparse.diags_array(y_step) @ matrix),
+        _compact(matrix @ sparse.diags_array(x_step)).T,
+    )
+    # It works on the moves from the first point, which are small enough for single precision.
+    x_push = -x_step * (first_y @ matrix + np.eye(1, len(first_x), len(first_x) - 1)[0])
+    x_push, y_push, y_floor = (
+        each.astype(np.float32) for each in (x_push, y_step * (matrix @ first_x - bounds), -first_y)
+    )
+    x, y = np.zeros_like(x_push), np.zeros_like(y_push)
     for step in range(1, STEPS + 1):
-        next_x = x - backward @ y
-        next_x[-1] -= x_step[-1]
+        next_x = x + x_push - backward @ y
         mirrored = 2 * next_x - x
-        next_y = np.maximum(y + forward @ mirrored - bounds, 0)
-        x, y = (step * mirrored + first_x) / (step + 1), (step * (2 * next_y - y) + first_y) / (step + 1)
-    x_moved, y_moved = (next_x - first_x) ** 2 @ by_column, (next_y - first_y) ** 2 @ by_row
+        next_y = np.maximum(y + y_push + forward @ mirrored, y_floor)
+        x, y = step / (step + 1) * mirrored, step / (step + 1) * (2 * next_y - y)
+    x_moved, y_moved = np.square(next_x, dtype=float) @ by_column, np.square(next_y, dtype=float) @ by_row
     if x_moved and y_moved:
         balance = np.sqrt(balance * np.sqrt(y_moved / x_moved))
-    return next_x, next_y, balance
+    return first_x + next_x, np.where(next_y > y_floor, first_y + next_y, 0).clip(0), balance
+
+
+def _compact(matrix: sparse.csr_array) -> sparse.csr_array:
+    """In half the memory, since reading it is most of the work."""
+    indices = sparse.safely_cast_index_arrays(matrix, np.int32)
+    return sparse.csr_array((matrix.data.astype(np.float32), *indices), matrix.shape)
