@@ -12,6 +12,7 @@ from functools import cache
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import FunctionType, ModuleType
+from typing import Any
 
 from numba.core import caching, config
 
@@ -47,6 +48,19 @@ class KernelLocator(caching.InTreeCacheLocator):
 
 def install(_numba: ModuleType) -> None:
     caching.CacheImpl._locator_classes.insert(0, KernelLocator)
+    load = caching.Cache.load_overload
+
+    def load_promptly(kernels: caching.Cache, signature: Any, context: Any) -> Any:
+        """numba would first import all that it needs to compile, which takes far longer than loading."""
+        if not isinstance(kernels._impl.locator, KernelLocator):
+            return load(kernels, signature, context)
+        from numba.core.runtime import rtsys
+        from numba.cpython import hashing  # noqa: F401 (it defines symbols that kernels may use)
+
+        rtsys.initialize(context)
+        return kernels._load_overload(signature, context)
+
+    caching.Cache.load_overload = load_promptly
 
 
 def _folder_for(file: str) -> Path:

@@ -1,10 +1,12 @@
 """Keeps RLlib from starting Ray, listening on the LAN, sharing global generators, and warning about itself."""
 
+import inspect
 import logging
 import random
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType, SimpleNamespace
@@ -18,6 +20,7 @@ from ray._private import auto_init_hook
 from ray.air._internal import torch_utils
 from ray.exceptions import RayTaskError
 from ray.rllib.algorithms import algorithm
+from ray.rllib.connectors import connector_v2
 from ray.rllib.env import env_runner_group
 from ray.tune.trainable import trainable
 
@@ -33,6 +36,8 @@ for _name in (
 ):
     logging.getLogger(f"ray.{_name}").addFilter(lambda line: not any(n in line.getMessage() for n in _NOISE))
 warnings.filterwarnings("ignore", ".*Overriding environment rllib-")
+# To see its caller's arguments, each connector would look up the source of every frame on the stack.
+connector_v2.inspect = SimpleNamespace(**vars(inspect) | {"stack": partial(inspect.stack, context=0)})
 
 
 class _AbsentRay(ModuleType):
