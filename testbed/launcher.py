@@ -10,7 +10,8 @@ import secrets
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -21,6 +22,17 @@ from testbed import interrupts
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_AUTO_CONNECT": "0"}
 # Despite its name, this also keeps a Linux node on 127.0.0.1.
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
+PROMPT = {
+    # The node's first call to its own object store fails, and by default the second comes a second later.
+    "RAY_raylet_client_connect_timeout_milliseconds": "10",
+    "RAY_raylet_client_num_connect_attempts": "1000",
+    "RAY_prestart_worker_first_driver": "0",  # The driver would wait for a worker on each CPU.
+    # Only the dashboard shows these.
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_enable_metrics_collection": "0",
+}
+"""For an embedded Ray, unless the user has set them."""
+NODE_SECONDS = 30
 JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 """Set inside a Ray Job."""
 ADDRESS_ADVICE = (
@@ -30,10 +42,12 @@ ADDRESS_ADVICE = (
 
 
 @contextmanager
-def ray_running(cpus: int | None = None, address: str | None = None) -> Iterator[None]:
+def ray_running(
+    cpus: int | None = None, address: str | None = None, meanwhile: Callable[[], object] = lambda: None
+) -> Iterator[None]:
     """Joins the cluster at `address`. With none, or `local`, it starts an embedded Ray on loopback and ends it.
 
-    A Ray that the caller has already started is used as it is.
+    A Ray that the caller has already started is used as it is. `meanwhile` is called while an embedded one starts.
     """
     os.environ.update(QUIET)
     import ray
@@ -52,8 +66,8 @@ def ray_running(cpus: int | None = None, address: str | None = None) -> Iterator
                 _join(address)
             yield
         else:
-            with loopback_only():
-                with _signals_left_to_us(), interrupts.deferred():
+            with loopback_only(), patch.dict(os.environ, PROMPT | os.environ):
+                with _signals_left_to_us(), _starting_promptly(meanwhile), interrupts.deferred():
                     ray.init("local", num_cpus=cpus, include_dashboard=False, **_job())
                 interrupts.raise_if_asked()
                 yield
@@ -92,6 +106,38 @@ def loopback_only() -> Iterator[None]:
 
 
 @contextmanager
+def _starting_promptly(meanwhile: Callable[[], object]) -> Iterator[None]:
+    """Ray would ask once a second whether its node is up, and start an autoscaler that has nothing to scale."""
+    import ray
+
+    get_node = ray._private.services.get_node
+
+    def get_node_once_up(address: str, node: str) -> Any:
+        meanwhile()
+        head, deadline = ray._raylet.GcsClient(address=address), time.monotonic() + NODE_SECONDS
+        while not head.get_all_node_info() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return get_node(address, node)
+
+    with (
+        patch("ray._private.services.get_node", get_node_once_up),
+        patch("ray._private.node.Node.start_monitor"),
+    ):
+        yield
+
+
+class _RayProcess(subprocess.Popen):
+    def terminate(self) -> None:
+        """Ray's servers end their workers at once, and then linger for a second with nothing to save."""
+        import psutil
+
+        children = psutil.Process(self.pid).children()
+        super().terminate()
+        psutil.wait_procs(children, timeout=1)
+        self.kill()
+
+
+@contextmanager
 def _signals_left_to_us() -> Iterator[None]:
     """Ray would take SIGTERM for itself, and its processes would die of one that is sent to our whole group.
 
@@ -101,7 +147,7 @@ def _signals_left_to_us() -> Iterator[None]:
 
     def start_apart(*arguments: Any, **options: Any) -> subprocess.Popen:
         nonlocal group
-        process = subprocess.Popen(*arguments, **options, process_group=group)
+        process = _RayProcess(*arguments, **options, process_group=group)
         group = group or process.pid
         return process
 

@@ -1,6 +1,8 @@
 """`testbed run`."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,17 +41,23 @@ def run(
     """
     layers = keys.plain([overrides or {}, settings], Path.cwd())
     described = config is not None or bool({"env", "victim"} & keys.merge(*layers).keys())
-    with places.open_out(out, folders.CONFIG, resume, described) as (place, resuming):
+    with places.open_out(out, folders.CONFIG, resume, described) as (place, resuming), ExitStack() as stack:
         if config is None:
-            plan = make_plan(keys.merge(lone.stored_settings(place) if place and resuming else {}, *layers))
+            first = lone.stored_settings(place) if place and resuming else {}
         elif isinstance(config, Mapping):
-            plan = make_plan(keys.merge(keys.plain(config, Path.cwd()), *layers))
+            first = keys.plain(config, Path.cwd())
         else:
             first = lone.read_settings(yaml_files.locate(config))
-            with blame(config):
-                plan = make_plan(keys.merge(first, *layers))
+        stack.enter_context(interrupts.handled())
+        blamed = partial(blame, config) if isinstance(config, str | Path) else nullcontext
+        with blamed():
+            given = keys.merge(first, *layers)
+        if not resuming:
+            stack.enter_context(lone.head_start(given, cpus))
+        with blamed():
+            plan = make_plan(given)
         place = place or places.Place(folders.fresh_name(_title(plan)))
-        with recovery.explained(place), interrupts.handled():
+        with recovery.explained(place):
             result = Result(lone.complete(plan, place, resume, cpus, show_progress))
     result.folder, result.settings = place.location(), plan.settings
     return result

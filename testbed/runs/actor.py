@@ -1,54 +1,129 @@
-"""The ledger and its attacker in a Ray actor of their own."""
+"""The ledger and its attacker in a Ray actor of their own.
 
+Ray places the actor beside its caller, ends it with that, and reports its faults. The calls go over a Unix socket,
+since one through Ray costs ten times the ledger's work on a batch. An actor takes a second to start, so a process
+keeps the one that its last run used.
+"""
+
+import secrets
+from contextlib import suppress
 from functools import partialmethod
-from typing import Any
+from importlib import import_module
+from multiprocessing.connection import Client, Connection, Listener
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from envs.errors import RunError
-from testbed.settings.world import World
+from testbed import garbage
+
+if TYPE_CHECKING:
+    from testbed.settings.world import World
+
+FAULT_SECONDS = 30
+
+_spare: dict[tuple[str, str], Any] = {}
+"""The actor that no run is using, under its node and job."""
 
 
 class AttackerLost(RunError):
     """The accounts since the last checkpoint are gone, so the run must go back to it."""
 
 
-# A restart would silently reset the accounts, and a retry would charge steps twice.
+# A restart would silently reset the accounts.
 @ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0)
 class AttackerActor:
-    def __init__(self, ledger: bytes, world: World) -> None:
-        world.enter()
-        self.ledger, self.calls = cloudpickle.loads(ledger), 0
+    def __init__(self) -> None:
+        garbage.collect_rarely()
+        for module in ("testbed.accounting.ledger", "testbed.settings.world"):
+            import_module(module)
 
-    def call(self, number: int, method: str, arguments: bytes) -> bytes:
-        """Arguments travel as bytes, since Ray would hand arrays over read-only."""
-        self.calls += 1
-        if number != self.calls:
-            raise RunError(f"the attacker's actor got call {number} where it expected {self.calls}")
-        return cloudpickle.dumps(getattr(self.ledger, method)(*cloudpickle.loads(arguments)))
+    def listen(self, key: bytes) -> str:
+        """Forgets the last run. Its address is among Ray's own sockets, which all the node's processes reach."""
+        from testbed.settings import plugins
+
+        plugins.disown()
+        garbage.collect_after_run()  # Or unpickling would find the last run's classes, with what they hold.
+        folder = ray._private.worker._global_node.get_sockets_dir_path()
+        self._listener = Listener(str(Path(folder, secrets.token_hex(6))), "AF_UNIX", authkey=key)
+        return self._listener.address
+
+    def serve(self, saved: bytes, world: "World") -> None:
+        """One run. Whatever the ledger raises closes the line."""
+        with self._listener:
+            world.enter()
+            ledger = cloudpickle.loads(saved)
+            ledger.warm_up()
+            line = self._listener.accept()
+        with line:
+            while request := line.recv_bytes():
+                method, arguments = cloudpickle.loads(request)
+                line.send_bytes(cloudpickle.dumps(getattr(ledger, method)(*arguments)))
+
+
+def _here() -> tuple[str, str]:
+    context = ray.get_runtime_context()
+    return context.get_node_id(), context.get_job_id()
+
+
+def start_spare() -> None:
+    """So that it loads while its caller does."""
+    if (here := _here()) not in _spare:
+        _spare.clear()  # Any other is of a Ray that has ended.
+        beside_caller = NodeAffinitySchedulingStrategy(here[0], soft=False)
+        _spare[here] = AttackerActor.options(scheduling_strategy=beside_caller).remote()  # type: ignore[attr-defined]
 
 
 class RemoteLedger:
-    """Has the methods of `Ledger`."""
+    """Has the methods of `Ledger`. Only the first call waits for the actor to be ready."""
 
-    def __init__(self, ledger: bytes, world: World) -> None:
-        beside_caller = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        self._actor = AttackerActor.options(scheduling_strategy=beside_caller).remote(ledger, world)  # type: ignore[attr-defined]
-        self._calls = 0
+    def __init__(self, ledger: bytes, world: "World") -> None:
+        self._ledger, self._world, self._key = ledger, world, secrets.token_bytes(32)
+        self._line: Connection | None = None
+        self._engage()
+
+    def _engage(self) -> None:
+        start_spare()
+        self._actor = _spare.pop(_here())
+        self._address = self._actor.listen.remote(self._key)
+        self._service = self._actor.serve.remote(self._ledger, self._world)
+
+    def _connect(self) -> Connection:
+        try:
+            address = ray.get(self._address)
+        except ray.exceptions.RayActorError:  # A spare may have died while it waited.
+            self._engage()
+            address = ray.get(self._address)
+        return Client(address, authkey=self._key)
 
     def _call(self, method: str, *arguments: Any) -> Any:
-        self._calls += 1
+        request = cloudpickle.dumps((method, arguments))
         try:
-            answer = ray.get(self._actor.call.remote(self._calls, method, cloudpickle.dumps(arguments)))
-        except ray.exceptions.RayTaskError as error:
-            raise error.cause from error
-        except ray.exceptions.RayActorError as error:
+            line = self._line = self._line or self._connect()
+            try:
+                line.send_bytes(request)
+                answer = line.recv_bytes()
+            except BaseException:
+                line.close()  # Or the next call would get this one's answer.
+                raise
+        except (EOFError, OSError, ray.exceptions.RayError) as broken:
+            fault = self._fault() or broken
+            if isinstance(fault, ray.exceptions.RayTaskError):
+                raise fault.cause from fault
             raise AttackerLost(
                 "the attacker's actor was lost; resuming goes back to the last checkpoint"
-            ) from error
+            ) from fault
         return cloudpickle.loads(answer)
+
+    def _fault(self) -> Exception | None:
+        """Why the actor has closed the line."""
+        try:
+            return ray.get(self._service, timeout=FAULT_SECONDS)
+        except ray.exceptions.RayError as error:
+            return error
 
     __call__ = partialmethod(_call, "__call__")
     warm_up = partialmethod(_call, "warm_up")
@@ -59,4 +134,10 @@ class RemoteLedger:
     dumps = partialmethod(_call, "dumps")
 
     def close(self) -> None:
+        """The user's code travels by value and so begins anew in each run. Where it cannot, the actor is not kept."""
+        if self._line and not (self._world.code.by_name or _here() in _spare):
+            with suppress(OSError), self._line:
+                self._line.send_bytes(b"")
+                _spare[_here()] = self._actor
+                return
         ray.kill(self._actor)

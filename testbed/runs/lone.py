@@ -1,7 +1,9 @@
 """A run outside a sweep, from its folder's state to its result."""
 
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ from envs.errors import InputError, blame
 from testbed import interrupts, progress
 from testbed.accounting.judge import against_twin
 from testbed.launcher import job_address, ray_running
+from testbed.registry import REGISTRY
 from testbed.runs import checkpoint
 from testbed.runs.assembly import assemble
 from testbed.runs.experiment import Experiment
@@ -50,6 +53,26 @@ def check_resumable(folder: Path, now: Provenance) -> None:
         with suppress(InputError):
             stated = make_plan(stated).settings  # An option that is newer than the file has its default.
     checkpoint.check_unchanged(folder, Provenance(stated, stamp.inputs if stamp else {}), now)
+
+
+@contextmanager
+def head_start(settings: Mapping[str, Any], cpus: int | None) -> Iterator[None]:
+    """Checking a built-in RLlib victim imports for seconds. Within this, its Ray and its actor start meanwhile."""
+    victim = settings.get("victim")
+    entry = REGISTRY["victim"].get(str(victim.get("name"))) if isinstance(victim, Mapping) else None
+    if (
+        "ray.rllib" in sys.modules
+        or entry is None
+        or not entry.paths[0].startswith("victims.rllib.")
+        or settings.get("placement") not in (None, "actor")
+    ):
+        yield
+        return
+    with ray_running(cpus, job_address(), meanwhile=lambda: import_module("torch")):
+        from testbed.runs.actor import start_spare
+
+        start_spare()
+        yield
 
 
 def complete(plan: Plan, place: Place, resume: bool, cpus: int | None, show_progress: bool) -> dict[str, Any]:

@@ -202,3 +202,8 @@ def adopt(parcel: Parcel) -> None:
             _unsendable.add(home)
         _loaded[reference] = home, None
     send_by_value(cloudpickle)
+
+
+def disown() -> None:
+    """Undoes `adopt` for the code that came by value."""
+    _adopted.clear()

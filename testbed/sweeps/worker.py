@@ -15,6 +15,7 @@ import ray
 from ray import tune
 
 from envs.errors import InputError
+from testbed import garbage
 from testbed.cluster.nodes import Admission
 from testbed.runs.actor import AttackerLost
 from testbed.runs.assembly import assemble
@@ -80,6 +81,7 @@ class Round(NamedTuple):
 
 class Worker(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
+        garbage.collect_rarely()
         self._lasting, self._claim, self._running = ExitStack(), ExitStack(), ExitStack()
         self._experiment: Experiment | None = None
         self._place: places.Place | None = None
@@ -133,6 +135,8 @@ class Worker(tune.Trainable):
             news = News(number, settled=True)
         if news.settled:
             self._leave()
+            if not self._shared.trials[number].quick:
+                garbage.collect_after_run()
         return news
 
     def _begin(self, number: int) -> News:
