@@ -1,0 +1,1 @@
+"""Which few rewards to protect, with a target and without one."""
