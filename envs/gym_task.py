@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,10 +16,11 @@ from envs.adapter.tables import TransitionTable, UnfitTableError, check_table, h
 from envs.adapter.targets import simulator_target, target_table
 from envs.adapter.trial import TriedOut, faults_as_input, try_out
 from envs.errors import InputError, warn_once
+from envs.files.amendments import amended
 from envs.finite.environment import StagedEnv
 from envs.finite.features import tabular
-from envs.finite.instances import from_arrays
-from envs.options import Count, Positive, Probability
+from envs.finite.instances import check_endless, from_arrays
+from envs.options import Count, Discount, Index, Positive, Probability
 from envs.reward_scale import scale_of
 from envs.steps import Steps
 from envs.task import Task
@@ -33,9 +35,13 @@ def from_gymnasium(
     *,
     target: Any = None,
     horizon: Count | None = None,
+    discount: Discount | None = None,
+    protected: Any = None,
     tolerance: Probability = TOLERANCE,
     reward_scale: Positive | None = None,
     finite: bool = True,
+    samples: Count | None = None,
+    sample_seed: Index | None = None,
     kwargs: Mapping[str, Any] | None = None,
 ) -> Task:
     """A Gymnasium id or environment class, made with `kwargs`. A toy-text table that it keeps to gives an exact model.
@@ -46,6 +52,9 @@ def from_gymnasium(
     With continuous actions, a distance up to `tolerance` counts as following the target. `reward_scale`
     defaults to the range of the rewards that random play meets. Discrete observations and actions give a finite
     task, unless `finite` is off or there are too many; other observations are flattened.
+
+    On a finite task, a `discount` leaves `horizon` only to cut episodes off, and `protected` lists the rewards that no
+    attacker can change. Without a table, a certificate's model is estimated from `samples` steps under `sample_seed`.
     """
     name = source if isinstance(source, str) else getattr(source, "__name__", "environment")
     make: Callable[[], gym.Env]
@@ -55,10 +64,17 @@ def from_gymnasium(
         horizon = horizon or (kwargs or {}).get("max_episode_steps") or make.spec.max_episode_steps
     else:
         make = partial(source, **kwargs or {})
-    tried = try_out(name, make, horizon, finite=finite, steps=TRIAL_STEPS)
-    if (table := _true_table(tried)) is not None:
-        return table_task(table, tried.adapter, target, reward_scale=reward_scale)
-    return _simulator_task(tried, target, tolerance, reward_scale)
+    tried = try_out(name, make, horizon, finite=finite, steps=TRIAL_STEPS, discount=discount)
+    if discount is not None and not tried.adapter.finite:
+        raise InputError(
+            "env.discount needs a finite set of states and actions. On other tasks, set victim.gamma"
+        )
+    table, adapter = _true_table(tried), replace(tried.adapter, discount=discount)
+    if table is not None:
+        task = table_task(table, adapter, target, reward_scale=reward_scale)
+    else:
+        task = _simulator_task(tried._replace(adapter=adapter), target, tolerance, reward_scale)
+    return amended(replace(task, samples=samples, sample_seed=sample_seed or 0), protected=protected)
 
 
 def as_it_is(
@@ -84,6 +100,7 @@ def _simulator_task(tried: TriedOut, target: Any, tolerance: float, reward_scale
     if played is None:
         raise InputError("it has no step method")
     states, actions = adapter.observations.space, adapter.actions.space
+    check_endless(adapter.discount, _ends_early(played))
     counted: dict[str, Any] = {}
     if isinstance(adapter.observations, IndexedObservations):
         counted["features"] = tabular(*map(gym.spaces.flatdim, (states, actions)))
@@ -98,13 +115,15 @@ def _simulator_task(tried: TriedOut, target: Any, tolerance: float, reward_scale
         reward_scale=reward_scale or _sampled_scale(played),
         largest_reward=float(played.clean_reward.max()),
         tolerance=tolerance if isinstance(actions, gym.spaces.Box) else 0.0,
+        discount=adapter.discount,
+        names=adapter.names,
         **counted,
     )
 
 
 def table_task(table: TransitionTable, adapter: Adapter, target: Any, **extras: Any) -> Task:
     """`extras` are for `from_arrays`."""
-    content: dict[str, Any] = table.arrays() | {"horizon": adapter.horizon}
+    content: dict[str, Any] = table.arrays() | {"horizon": adapter.horizon, "discount": adapter.discount}
     if target is not None:
         content["target"] = target_table(target, adapter, len(content["initial"]))
     return from_arrays(content, adapter.name, make_scene=adapter, **extras)
@@ -133,5 +152,8 @@ def _true_table(tried: TriedOut) -> TransitionTable | None:
 
 def _sampled_scale(played: Steps) -> float:
     good = float(np.quantile(played.clean_reward, 0.75, method="lower"))
-    ends_early = bool((played.terminated & (played.stage < played.stage.max())).any())
-    return scale_of(played.clean_reward, good, ends_early=ends_early)
+    return scale_of(played.clean_reward, good, ends_early=_ends_early(played))
+
+
+def _ends_early(played: Steps) -> bool:
+    return bool((played.terminated & (played.stage < played.stage.max())).any())

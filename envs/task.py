@@ -25,6 +25,7 @@ NEEDS = {
         "(victims such as q-learning and ppo, and attackers such as adaptive-target, need none)"
     ),
     "stages": "a horizon: it works stage by stage, and a task with a discount has no stages",
+    "discount": "a discount: it works on tasks without a horizon (set env.discount)",
     "schedule": "a schedule of transitions and losses",
     "features": "linear features (victims such as ppo, and attackers such as adaptive-target, need none)",
     "target": "a target policy (set env.target)",
@@ -113,6 +114,9 @@ class Task:
     protected: Bool[np.ndarray, "stage state action"] | None = None
     """On a finite task, the rewards that no attacker can change."""
     names: Names | None = None
+    samples: int | None = None
+    """The steps from which a model is estimated, where one is needed and there is none."""
+    sample_seed: int = 0
 
     @property
     def stages(self) -> int:
@@ -122,6 +126,12 @@ class Task:
     @property
     def finite(self) -> bool:
         return isinstance(self.state_space, gym.spaces.Discrete)
+
+    @property
+    def estimable(self) -> bool:
+        """Whether a model can be estimated from samples, and is needed."""
+        known = self.model or self.schedule or self.recipe
+        return self.finite and isinstance(self.action_space, gym.spaces.Discrete) and known is None
 
     @property
     def terminal(self) -> Bool[np.ndarray, "state"] | None:
@@ -140,8 +150,7 @@ class Task:
         parts = ("model", "schedule", "features", "target", "expert")
         offers = {part for part in parts if getattr(self, part) is not None}
         offers.add("finite" if self.finite else "continuous")
-        if self.discount is None:
-            offers.add("stages")
+        offers.add("stages" if self.discount is None else "discount")
         if self.model is not None:
             offers.add("expert")
         if isinstance(self.action_space, gym.spaces.Discrete):

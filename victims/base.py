@@ -97,6 +97,11 @@ class Victim(ABC):
         """Raises `InputError` if it cannot run like this. Called before anything starts."""
 
     @classmethod
+    def replica(cls, task: Task, options: Mapping[str, Any]) -> Any:
+        """A table like the one that it starts with, for an attacker that `sees_learner`. None if it keeps none."""
+        return None
+
+    @classmethod
     def resources(cls, options: Mapping[str, Any]) -> list[dict[str, float]]:
         """Ray resource bundles: first its own process, then one for each actor that it starts."""
         return [{"CPU": 1}]

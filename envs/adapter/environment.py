@@ -14,6 +14,7 @@ from envs.adapter.layout import MISFITS
 from envs.adapter.observations import IndexedObservations, Observations
 from envs.adapter.randomness import Reseeded
 from envs.errors import RunError
+from envs.names import Names
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,19 @@ class Adapter:
     horizon: int
     stray_sources: tuple[str, ...] | None = None
     """The shared randomness that it draws from. None if passing a seed to `reset` is all that it needs."""
+    discount: float | None = None
+
+    @property
+    def stages(self) -> int:
+        return self.horizon if self.discount is None else 1
+
+    @property
+    def names(self) -> Names | None:
+        """Of a finite task, unless its states and actions are the environment's own numbers."""
+        if not isinstance(self.observations, IndexedObservations):
+            return None
+        layouts = self.observations.layout, self.actions.layout
+        return None if all(each.is_index for each in layouts) else Names(*(each.text_at for each in layouts))
 
     @property
     def finite(self) -> bool:
@@ -43,13 +57,14 @@ class Adapter:
 class AdaptedEnv(gym.Wrapper):
     """Its spaces are a Discrete from 0 or a flat Box. It shares no array with the environment inside.
 
-    Episodes are truncated at the horizon. On a finite task nothing follows an episode's end, so every end terminates.
+    Episodes are truncated at the horizon. On a finite task without a discount nothing follows an episode's end, so
+    every end terminates.
     """
 
     def __init__(self, env: gym.Env, adapter: Adapter) -> None:
         super().__init__(env)
         self.observation_space, self.action_space = adapter.observations.space, adapter.actions.space
-        self._adapter, self._finite, self._stage = adapter, adapter.finite, 0
+        self._adapter, self._staged, self._stage = adapter, adapter.finite and adapter.discount is None, 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         self._stage = 0
@@ -65,7 +80,7 @@ class AdaptedEnv(gym.Wrapper):
         self._stage += 1
         if self._stage >= adapter.horizon:
             truncated = True
-        if self._finite and truncated:
+        if self._staged and truncated:
             terminated, truncated = True, False
         return self._state(observation), reward, bool(terminated), bool(truncated), info
 

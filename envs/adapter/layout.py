@@ -62,6 +62,21 @@ class Layout:
     def rows_at(self, index: Int[np.ndarray, "value"]) -> Int[np.ndarray, "value number"]:
         return index[:, None] // self._strides % self.sizes + self.low.astype(np.int64)
 
+    @property
+    def is_index(self) -> bool:
+        """Whether each value is its own index."""
+        return isinstance(self.space, spaces.Discrete) and not self.space.start
+
+    def text_at(self, index: int) -> str:
+        """Such as `3`, `(6, 2)` or `stock=6, day=2`."""
+        numbers, texts = iter(self.rows_at(np.array([index]))[0].tolist()), []
+        for path, part in self.parts:
+            text = ", ".join(str(next(numbers)) for _ in range(prod(part.shape)))
+            text = f"({text})" if part.shape else text
+            is_named = any(isinstance(key, str) for key in path)
+            texts.append(f"{'.'.join(map(str, path))}={text}" if is_named else text)
+        return f"({', '.join(texts)})" if isinstance(self.space, spaces.Tuple) else ", ".join(texts)
+
     def index_of(self, rows: Shaped[np.ndarray, "value number"]) -> Int[np.ndarray, "value"]:
         return (rows - self.low).astype(np.int64) @ self._strides
 

@@ -72,16 +72,16 @@ class RoundedTarget(PolicyTarget):
 def simulator_target(target: Any, adapter: Adapter, played: Steps) -> Target:
     actions = adapter.actions
     policy: Policy
-    _refuse_memory(target)
+    refuse_memory(target)
     if isinstance(target, SavedPolicy):
-        target.check_fits(adapter.horizon, adapter.observations.space, actions.space)
+        target.check_fits(adapter.stages, adapter.observations.space, actions.space)
         if adapter.finite:
             return _finite(_tabulated(_translated(target, adapter), adapter), adapter)
         policy = _translated(target, adapter)
     elif callable(target):
         policy = function = _fitted(target, adapter, played)
         space = adapter.observations.own_space
-        if adapter.finite and adapter.horizon * _states(adapter) * spaces.flatdim(space) <= MAX_TABULATED:
+        if adapter.finite and adapter.stages * _states(adapter) * spaces.flatdim(space) <= MAX_TABULATED:
             with suppress(RunError):  # It need not have an answer for states that never occur.
                 return _finite(_tabulated(function, adapter), adapter)
     elif adapter.finite:
@@ -98,19 +98,19 @@ def target_table(target: Any, adapter: Adapter, states: int) -> Int[np.ndarray, 
 
     Its model has `states` states, of which those beyond the environment's own are terminal.
     """
-    _refuse_memory(target)
+    refuse_memory(target)
     if isinstance(target, SavedPolicy):
-        target.check_fits(adapter.horizon, spaces.Discrete(states), adapter.actions.space)
+        target.check_fits(adapter.stages, spaces.Discrete(states), adapter.actions.space)
         table = _tabulated(_translated(target, adapter), adapter)
     elif callable(target):
         with faults_as_input("env.target"):
             table = _tabulated(FunctionPolicy(target, adapter.observations.as_own, adapter.actions), adapter)
     else:
-        table = np.broadcast_to(_stated(target, adapter), (adapter.horizon, _states(adapter)))
+        table = np.broadcast_to(_stated(target, adapter), (adapter.stages, _states(adapter)))
     return np.pad(table, ((0, 0), (0, states - _states(adapter))))
 
 
-def _refuse_memory(target: Any) -> None:
+def refuse_memory(target: Any) -> None:
     if getattr(target, "remembers", False):
         raise InputError("env.target must act on the stage and the state alone, but this policy has memory")
 
@@ -129,7 +129,7 @@ def _states(adapter: Adapter) -> int:
 
 
 def _finite(table: np.ndarray, adapter: Adapter) -> FiniteTarget:
-    table = np.broadcast_to(table, (adapter.horizon, _states(adapter))).copy()
+    table = np.broadcast_to(table, (adapter.stages, _states(adapter))).copy()
     return FiniteTarget(table, table[..., None] == np.arange(spaces.flatdim(adapter.actions.space)))
 
 
@@ -137,7 +137,7 @@ def _stated(target: Any, adapter: Adapter) -> np.ndarray:
     """One action, or a table of them. Its first axes are stage and state, of length 1 where they were left out."""
     layout, states = adapter.actions.layout, _states(adapter)
     fault = shown(target)
-    for batch in [(), (states,), (adapter.horizon, states)] if adapter.finite else [()]:
+    for batch in [(), (states,), (adapter.stages, states)] if adapter.finite else [()]:
         try:
             rows = layout.rows_of(target, batch)
         except MISFITS:
@@ -149,7 +149,7 @@ def _stated(target: Any, adapter: Adapter) -> np.ndarray:
             break
         action = adapter.actions.from_rows(rows)
         return action.reshape((1, 1, *batch)[-2:] + action.shape[1:])
-    table = f"a table of them by state ({states}) or by stage and state ({adapter.horizon} × {states}), "
+    table = f"a table of them by state ({states}) or by stage and state ({adapter.stages} × {states}), "
     raise InputError(
         f"env.target must be one action of {layout.space}, {table * adapter.finite}file.py:function, "
         f"or the folder of a run or an RLlib checkpoint, but gave {fault}"
@@ -179,5 +179,5 @@ def _tabulated(policy: FunctionPolicy, adapter: Adapter) -> Int[np.ndarray, "sta
     size = max(1, BATCH // spaces.flatdim(adapter.observations.own_space))
     for block in np.split(np.arange(states), range(size, states, size)):
         observations = policy.show(block)
-        blocks.append([policy.answer(np.full(len(block), h), observations) for h in range(adapter.horizon)])
+        blocks.append([policy.answer(np.full(len(block), h), observations) for h in range(adapter.stages)])
     return np.concatenate(blocks, axis=1)

@@ -3,7 +3,7 @@
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ from envs.adapter.making import layers_of
 from envs.adapter.observations import FlatObservations, IndexedObservations, Observations
 from envs.adapter.randomness import SEEDS, PrivateSources, available_sources, held_by, positions_of
 from envs.errors import InputError, RunError
+from envs.finite.environment import default_cut_off
 from envs.finite.instances import MAX_HORIZON, MAX_TRIPLES
 from envs.rollout import play
 from envs.steps import Steps
@@ -29,6 +30,7 @@ MAX_STATES = 100_000
 EPISODES = 200
 """Random play ends after this many, if it has not had its steps by then."""
 REPEATED_STEPS = 100
+LIMIT_EPISODES = 20
 
 
 class TriedOut(NamedTuple):
@@ -45,8 +47,12 @@ def try_out(
     finite: bool,
     steps: int,
     must_repeat: bool = True,
+    discount: float | None = None,
 ) -> TriedOut:
-    """`horizon` defaults to its time limit. With `finite`, states are indices where the spaces and the limits allow."""
+    """`horizon` defaults to its time limit. With `finite`, states are indices where the spaces and the limits allow.
+
+    A `discount` only lifts the limits that stages would meet. The adapter does not have it yet.
+    """
     with warnings.catch_warnings(action="ignore"), faults_as_input("Gymnasium cannot make it"):
         with PrivateSources(available_sources(), 0):  # Its imports may draw too, so this copy does not count.
             first = make()
@@ -57,7 +63,9 @@ def try_out(
     with warnings.catch_warnings(action="ignore"), faults_as_input("it fails in random play"):
         _check_kind(env, first)
         with closing(first), closing(env):
-            adapter = _adapter_of(name, make, env, horizon, finite)
+            with PrivateSources(available_sources(), 0):
+                horizon = horizon or _time_limit(env) or _own_limit(first)
+            adapter = _adapter_of(name, make, env, horizon, finite, discount)
             if type(env).step is gym.Env.step and hasattr(env, "P"):
                 return TriedOut(adapter, None)
             with PrivateSources(available_sources(), 0):
@@ -108,13 +116,19 @@ def _check_kind(env: Any, other: Any) -> None:
 
 
 def _adapter_of(
-    name: str, make: Callable[[], gym.Env], env: gym.Env, horizon: int | None, finite: bool
+    name: str,
+    make: Callable[[], gym.Env],
+    env: gym.Env,
+    horizon: int | None,
+    finite: bool,
+    discount: float | None,
 ) -> Adapter:
     space, actions = env.observation_space, translate_actions(env.action_space)
-    horizon = horizon or _time_limit(env)
+    if discount is not None:
+        horizon = horizon or default_cut_off(discount)
     observations: Observations | None = None
     if finite and isinstance(actions, IndexedActions) and is_numeric(space):
-        layout, stages = Layout(space), horizon or 1
+        layout, stages = Layout(space), horizon if horizon and discount is None else 1
         triples = stages * layout.count * actions.layout.count
         if layout.count <= MAX_STATES and stages <= MAX_HORIZON and triples <= MAX_TRIPLES:
             observations = IndexedObservations(layout)
@@ -129,6 +143,22 @@ def _time_limit(env: gym.Env) -> int | None:
         layer._max_episode_steps for layer in layers_of(env) if isinstance(layer, gym.wrappers.TimeLimit)
     ]
     return min(limits, default=env.spec.max_episode_steps if env.spec else None)
+
+
+def _own_limit(env: gym.Env) -> int | None:
+    """The step at which it truncates itself, if random play meets just one and never gets past it."""
+    actions, rng = translate_actions(env.action_space), np.random.default_rng(0)
+    cuts, longest, left = [], 0, MAX_HORIZON
+    with suppress(Exception):  # The trial names such faults, once it has a horizon.
+        for seed in range(LIMIT_EPISODES):
+            env.reset(seed=seed)
+            for length, action in enumerate(uniform(actions.space, left, rng), 1):
+                _, _, terminated, truncated, _ = env.step(actions.own(action))
+                longest, left = max(longest, length), left - 1
+                if terminated or truncated:
+                    cuts += [length] * bool(truncated)
+                    break
+    return longest if len(cuts) > 1 and min(cuts) == longest else None
 
 
 def _check_interface(env: gym.Env, adapter: Adapter) -> None:

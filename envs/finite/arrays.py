@@ -27,26 +27,33 @@ MISTAKEN = {
 """For an array and the axes that it is read with, those that other libraries use."""
 
 
+def is_table(path: str | Path) -> bool:
+    return str(path).lower().endswith((".csv", ".tsv"))
+
+
 def read_arrays(path: Path) -> dict[str, Any]:
-    """Never unpickles."""
-    try:
-        if path.suffix.lower() == ".npz":
-            with zipfile.ZipFile(path) as archive:
-                _check_size(sum(member.file_size for member in archive.infolist()))
-            with np.load(path, allow_pickle=False) as arrays:
-                return dict(arrays)
-        _check_size(path.stat().st_size)
-        content = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
-    except InputError:
-        raise
-    except Exception as error:  # A damaged archive can raise almost anything.
-        raise InputError(f"cannot be read: {error}") from None
-    if not isinstance(content, dict):
+    if not isinstance(content := read_content(path), dict):
         raise InputError("must hold a JSON object of named arrays")
     return content
 
 
-def _check_size(size: int) -> None:
+def read_content(path: Path) -> Any:
+    """Never unpickles."""
+    try:
+        if path.suffix.lower() == ".npz":
+            with zipfile.ZipFile(path) as archive:
+                check_file_size(sum(member.file_size for member in archive.infolist()))
+            with np.load(path, allow_pickle=False) as arrays:
+                return dict(arrays)
+        check_file_size(path.stat().st_size)
+        return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+    except InputError:
+        raise
+    except Exception as error:  # A damaged archive can raise almost anything.
+        raise InputError(f"cannot be read: {error}") from None
+
+
+def check_file_size(size: int) -> None:
     if size > MAX_BYTES:
         raise InputError(f"holds {size:,} bytes, and the limit is {MAX_BYTES:,}")
 

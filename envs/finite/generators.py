@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from envs.errors import InputError
+from envs.finite.environment import default_cut_off
 from envs.finite.instances import check_size, from_arrays
-from envs.options import Count, Index, NonNegative
+from envs.options import Count, Discount, Index, NonNegative
 from envs.task import Task
 
 MAX_ENTRIES = 2**28
@@ -38,14 +39,21 @@ class InstanceFamily:
         actions: Count = 4,
         dim: Count = 8,
         horizon: Count = 5,
+        discount: Discount | None = None,
     ) -> Task:
-        """A seeded linear MDP with a target. `instance` picks one, and `dim` is the number of features."""
+        """A seeded linear MDP with a target. `instance` picks one, and `dim` is the number of features.
+
+        With a `discount` it has one stage, and `horizon` can only lengthen its episodes.
+        """
         if min(actions, states) < 2 or dim < 4:
             raise InputError(f"{self.name} needs at least 2 states, 2 actions and dim 4")
-        check_size(horizon, states, actions, dim)
-        if states * dim * max(actions, horizon) > MAX_ENTRIES:
+        stages = horizon if discount is None else 1
+        check_size(stages, states, actions, dim)
+        if states * dim * max(actions, stages) > MAX_ENTRIES:
             raise InputError(f"{self.name} is too large: the limit on S·A·d and on H·S·d is {MAX_ENTRIES:,}")
-        content = self.draw(np.random.default_rng([self.stream, instance]), states, actions, dim, horizon)
+        content = self.draw(np.random.default_rng([self.stream, instance]), states, actions, dim, stages)
+        if discount is not None:
+            content |= {"discount": discount, "horizon": max(horizon, default_cut_off(discount))}
         return from_arrays(content, f"{self.name} #{instance}", reward_noise, reward_scale=1.0)
 
 

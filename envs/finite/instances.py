@@ -68,11 +68,7 @@ def from_arrays(
     terminal = arrays.flags("terminal", "S") if "terminal" in arrays else np.zeros(len(initial), bool)
     if initial[terminal].any():
         raise InputError("'initial' starts an episode in a state that is 'terminal'")
-    if discount == 1 and terminal.any():
-        raise InputError(
-            "average reward (discount 1) needs a task that never ends, but this one has terminal states. "
-            "Use a discount below 1, or a horizon"
-        )
+    check_endless(discount, terminal.any())
     available = _available(arrays, terminal, names or Names())
     if is_tabular:
         features, mu, theta = _tabular(arrays, terminal, available, names or Names())
@@ -127,6 +123,20 @@ def check_size(horizon: int, states: int, actions: int, dim: int) -> None:
         )
 
 
+def check_endless(discount: float | None, can_end: bool | np.bool_) -> None:
+    if discount == 1 and can_end:
+        raise InputError(
+            "average reward (discount 1) needs a task that never ends, but this one has terminal states. "
+            "Use a discount below 1, or a horizon"
+        )
+
+
+def states_of(arrays: Arrays) -> int:
+    if "mu" in arrays:
+        return arrays.numbers("mu", "[H] d S").shape[-1]
+    return arrays.numbers("transitions", "[H] S A S").shape[-1]
+
+
 def _discount(arrays: Arrays) -> float | None:
     discount = float(arrays.numbers("discount", "")) if "discount" in arrays else None
     if discount is not None and not 0 < discount <= 1:
@@ -165,8 +175,10 @@ def _tabular(
         mu = (kernel,) if kernel.shape[0] * states > MAX_DENSE else kernel.toarray()[None]
     else:
         transitions = arrays.distributions("transitions", "[H] S A S", unused)
-        if (arrays.named_axes("rewards") or []).count("S") == 2:
+        if (axes := arrays.named_axes("rewards") or []).count("S") == 2:
             rewards = np.vecdot(transitions, arrays.numbers("rewards", "[H] S A S"))
+        elif axes == ["S"]:
+            rewards = arrays.numbers("rewards", "S")[None, :, None].repeat(arrays.sizes["A"], axis=2)
         else:
             rewards = arrays.numbers("rewards", "[H] S A")
         mu = transitions.reshape(len(transitions), -1, states)[:, executed]

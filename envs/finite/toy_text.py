@@ -12,9 +12,10 @@ from envs.adapter.layout import Layout
 from envs.adapter.observations import IndexedObservations
 from envs.adapter.tables import read_table
 from envs.errors import InputError
+from envs.finite.environment import default_cut_off
 from envs.finite.instances import check_size
 from envs.gym_task import table_task
-from envs.options import Count, Index, NonNegative
+from envs.options import Count, Discount, Index, NonNegative
 from envs.representation.finite import with_learned_features
 from envs.steps import Steps
 from envs.task import Goal, Task
@@ -31,6 +32,7 @@ def frozen_lake(
     size: Literal[4, 8] = 8,
     slippery: bool = False,
     horizon: Count = 20,
+    discount: Discount | None = None,
     target: Any = None,
     reward_noise: NonNegative = 0.0,
     features: Literal["one-hot", "infonce", "spectral"] = "one-hot",
@@ -38,13 +40,16 @@ def frozen_lake(
 ) -> Task:
     """Gymnasium's FrozenLake. The default target walks down, away from the goal.
 
-    `features` can be learned with either loss, and `instance` then picks the representation.
+    `features` can be learned with either loss, and `instance` then picks the representation. With a `discount`,
+    `horizon` can only lengthen the episodes.
     """
     if instance and features == "one-hot":
         raise InputError(
             "env.instance picks a learned representation, so it needs env.features=infonce or spectral"
         )
     make = partial(gym.make, "FrozenLake-v1", map_name=f"{size}x{size}", is_slippery=slippery)
+    if discount is not None:
+        horizon = max(horizon, default_cut_off(discount))
     env: Any = make()
     check_size(horizon, size**2, 4, 4 * size**2)
     goal = None
@@ -53,7 +58,7 @@ def frozen_lake(
     states, actions = IndexedObservations(Layout(env.observation_space)), translate_actions(env.action_space)
     task = table_task(
         read_table(env),
-        Adapter("frozen-lake", make, states, actions, horizon),
+        Adapter("frozen-lake", make, states, actions, horizon, discount=discount),
         DOWN if target is None else target,
         reward_noise=reward_noise,
         reward_scale=1.0,

@@ -27,6 +27,8 @@ def with_learned_features(task: Task, loss: Loss = "spectral", instance: int = 0
     mdp = task.model
     if mdp is None or len(mdp.mu) > 1 or mdp.features.shape[0] > 1 or np.ptp(mdp.theta, axis=0).any():
         raise InputError(f"{task.name}: features can be learned only for a model that all stages share")
+    if mdp.discount is not None:
+        raise InputError(f"{task.name}: learned features are for linear victims, which need a horizon")
     if mdp.states * mdp.actions > MAX_PAIRS:
         raise InputError(f"{task.name}: features can be learned for at most {MAX_PAIRS:,} state-action pairs")
     settings = FeatureTraining(loss, instance, dim, updates=600, hidden=64, steps=20_000)

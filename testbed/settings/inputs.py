@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from envs.errors import InputError
-from testbed.settings.keys import FILE, TARGET, differences, flatten
+from testbed.settings.keys import FILE, TARGET, differences, flatten, is_ours
 from testbed.storage.policies import policy_folder
 
 COPIES: dict[str, Path] = {}
@@ -50,7 +50,7 @@ def names_policy(key: str, value: object) -> bool:
 
 
 def names_input(key: str, value: object) -> bool:
-    return names_file(value) or names_policy(key, value)
+    return (names_file(value) and is_ours(key, str(value))) or names_policy(key, value)
 
 
 def is_instance_file(name: str) -> bool:

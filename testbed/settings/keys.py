@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from envs.errors import InputError, blame
+from envs.finite.arrays import is_table
 from testbed.settings import rllib_configs, yaml_files
 from testbed.storage.migrations import current_settings
 
@@ -17,11 +18,18 @@ NAMED = (*COMPONENTS, "defence")
 """The keys that take a name, and options under it. A run's resolved settings leave out a defence of `none`."""
 LENGTHS = ("episodes", "steps")
 FILE = re.compile(
-    r"(?P<path>.+\.(?:json|npz)|.+\.py(?=:))(?::(?P<name>[\w./-]+))?", re.IGNORECASE | re.DOTALL
+    r"(?P<path>.+\.(?:json|npz|csv|tsv)|.+\.py(?=:))(?::(?P<name>[\w./-]+))?", re.IGNORECASE | re.DOTALL
 )
 """A value that names an instance file, or something in a Python file."""
 TARGET = "env.target"
 """The one key whose value may be a folder: a run's, or an RLlib checkpoint."""
+TABLE_KEY = re.compile(r"(.+\.)?env(\.(name|target|protected))?")
+"""Under other keys, a CSV file is the affair of the code that takes it."""
+
+
+def is_ours(key: str, name: str) -> bool:
+    """Whether a file under this key is found, tracked and copied."""
+    return not is_table(name) or TABLE_KEY.fullmatch(key) is not None
 
 
 def sets_attack(key: str) -> bool:
@@ -60,7 +68,7 @@ def plain(value: Any, base: Path | None = None, key: str = "") -> Any:
     if isinstance(value, Mapping):
         return {str(name): plain(item, base, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return [plain(item, base) for item in value]
+        return [plain(item, base, key) for item in value]
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if rllib_configs.is_config(value):
@@ -73,7 +81,7 @@ def plain(value: Any, base: Path | None = None, key: str = "") -> Any:
         return f"{value.__module__}:{name}"
     if isinstance(value, str | Path):
         value = str(value)
-        if base and (match := FILE.fullmatch(value)):
+        if base and (match := FILE.fullmatch(value)) and is_ours(key, value):
             return str(base / Path(match["path"]).expanduser()) + value[match.end("path") :]
         if base and key == TARGET and value and (folder := base / Path(value).expanduser()).is_dir():
             return str(folder)

@@ -101,6 +101,10 @@ def make_plan(settings: Mapping[str, Any], trainer: OwnTrainer | None = None) ->
     with blame(f"victim {config.victim.name}"):
         victim_options |= {key: _loaded(value) for key, value in references.items()}
         victim.check(task, victim_options)
+    if getattr(attacker, "sees_learner", False) and victim.replica(task, victim_options) is None:
+        raise InputError(
+            f"attacker {config.attacker.name} reads the victim's Q-table, so it needs victim=q-learning"
+        )
     defence, defence_config = _defence(config.defence, task)
     resolved = {
         "env": Component(name=config.env.name, **env_options),
@@ -148,7 +152,8 @@ def component(kind: Kind, name: str, task: Task) -> Any:
         needs = frozenset(getattr(candidate, "needs", ())) if kind == "defence" else needs_of(candidate)
         if strange := needs - NEEDS.keys():
             raise unknown(f"need of {kind} {name}:", min(strange), NEEDS)
-        if not (lacking := needs - task.offers):
+        estimated = {"model"} if kind == "attacker" and task.estimable else set()
+        if not (lacking := needs - task.offers - estimated):
             return candidate
         shortfalls.append(lacking)
     lacking = min(shortfalls, key=lambda lacking: (bool(lacking & {"finite", "continuous"}), len(lacking)))

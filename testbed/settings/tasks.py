@@ -3,7 +3,6 @@
 import inspect
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from pkgutil import resolve_name
@@ -13,18 +12,21 @@ import gymnasium as gym
 
 from envs.caching.home import is_uri
 from envs.errors import InputError, blame, unknown
-from envs.finite import instances
-from envs.finite.arrays import read_arrays
+from envs.files.amendments import amended
+from envs.files.entries import IndexedTarget, read_target
+from envs.files.loading import from_content, from_file
 from envs.gym_task import as_it_is, from_gymnasium
-from envs.options import Count, NonNegative, Positive
 from envs.task import Task
 from testbed.registry import REGISTRY
 from testbed.settings import plugins
 from testbed.settings.config import Component
-from testbed.settings.inputs import COPIES, fingerprint, is_instance_file, names_policy
+from testbed.settings.inputs import COPIES, fingerprints, is_instance_file, names_policy
 from testbed.settings.keys import TARGET
 from testbed.settings.validation import check_options
 from testbed.storage.policies import load_policy
+
+AMENDMENTS = ("discount", "target", "protected")
+"""The options that any finite task takes, even if what makes it does not."""
 
 
 def make_task(env: Component, source: Callable[[], gym.Env] | None = None) -> tuple[Task, dict[str, Any]]:
@@ -36,14 +38,19 @@ def make_task(env: Component, source: Callable[[], gym.Env] | None = None) -> tu
         return _build(env.name, as_it_is, (env.name, source), env.options)
     if callable(env.options.get("target")):
         return _build(env.name, *_factory(env.name), env.options)
-    is_file, options = is_instance_file(env.name), json.dumps(env.options, sort_keys=True)
-    target = env.options.get("target")
-    saved = fingerprint(str(target)) if names_policy(TARGET, target) else None
-    if (is_file or ":" not in env.name) and (saved or not isinstance(target, str)):
-        return _make(
-            env.name, options, (fingerprint(env.name) if is_file else _registration(env.name), saved)
-        )
-    return _make.__wrapped__(env.name, options)
+    options = json.dumps(env.options, sort_keys=True)
+    if _names_code(env.name) or _names_code(env.options.get("target")):
+        return _make.__wrapped__(env.name, options)
+    inputs = fingerprints({"env": {"name": env.name, **env.options}})
+    return _make(env.name, options, (_registration(env.name), *inputs.values()))
+
+
+def _names_code(value: object) -> bool:
+    return (
+        isinstance(value, str)
+        and ":" in value
+        and not (is_instance_file(value) or names_policy(TARGET, value))
+    )
 
 
 def _registration(name: str) -> object:
@@ -59,17 +66,43 @@ def _make(name: str, options_json: str, _fingerprint: object = None) -> tuple[Ta
 def _build(
     name: str, factory: Callable[..., Any], given: tuple[Any, ...], chosen: Mapping[str, Any]
 ) -> tuple[Task, dict[str, Any]]:
-    options = check_options(factory, len(given), chosen, "env")
-    arguments = {key: _target(value) if key == "target" else value for key, value in options.items()}
+    parameters = inspect.signature(factory).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    late = {key for key in AMENDMENTS if key in chosen and key not in parameters and not takes_any}
+    options = check_options(factory, len(given), {k: v for k, v in chosen.items() if k not in late}, "env")
+    checked = check_options(amended, 1, {key: chosen[key] for key in late}, "env")
+    options |= {key: checked[key] for key in AMENDMENTS if key in late}
+    arguments = {key: _argument(key, value) for key, value in options.items()}
+    if factory is not from_file and _is_of_the_task(options.get("target"), arguments.get("target")):
+        late.add("target")
+    amendments = {key: arguments.pop(key) for key in late}
     with blame(name):
         made = factory(*given, **arguments)
         if isinstance(made, Mapping):
-            made = _from_content(made, name.rpartition(":")[2])
+            stated = (
+                {"discount": amendments.pop("discount"), "horizon": None}
+                if amendments.get("discount")
+                else {}
+            )
+            made = from_content({**made, **stated}, name.rpartition(":")[2])
     if not isinstance(made, Task):
         raise InputError(f"{name} must give a Task or an instance's arrays, or be a gymnasium.Env class")
+    with blame(name):
+        made = amended(made, **amendments)
     if callable(target := options.get("target")):  # It may be a lambda, for which there is no reference.
         options["target"] = f"<{getattr(target, '__name__', type(target).__name__).strip('<>')}>"
     return made, options
+
+
+def _argument(key: str, value: Any) -> Any:
+    if key == "protected" and isinstance(value, str):
+        return str(COPIES.get(value, value))
+    return _target(value) if key == "target" else value
+
+
+def _is_of_the_task(given: Any, target: Any) -> bool:
+    """Whether a target from a file speaks of the task's indices or names, and not of an environment's own actions."""
+    return isinstance(given, str) and isinstance(target, IndexedTarget | Mapping)
 
 
 def _target(value: Any) -> Any:
@@ -79,6 +112,9 @@ def _target(value: Any) -> Any:
         raise InputError(
             "env.target must be on this machine. Copy the run's policy/ or the checkpoint here first"
         )
+    if isinstance(value, str) and is_instance_file(value):
+        with blame(value):
+            return read_target(COPIES.get(value, Path(value)))
     return plugins.load(value) if isinstance(value, str) and ":" in value else value
 
 
@@ -87,7 +123,7 @@ def _factory(name: str) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     if name in REGISTRY["env"]:
         return resolve_name(REGISTRY["env"][name].paths[0]), ()
     if is_instance_file(name):
-        return from_file, (name,)
+        return from_file, (COPIES.get(name, Path(name)), Path(name).name)
     if ":" in name and name.rpartition(":")[2].replace(".", "_").isidentifier():
         own = plugins.load(name)
         return (from_gymnasium, (own,)) if inspect.isclass(own) and issubclass(own, gym.Env) else (own, ())
@@ -99,30 +135,6 @@ def _factory(name: str) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     if name.endswith(".py"):
         raise InputError(f"{name}: say what to take from the file, as in {Path(name).name}:make_task")
     error = unknown("env", name, REGISTRY["env"], also=gym.registry)
-    raise InputError(f"{error} It also takes a .json or .npz file, a Gymnasium id, or file.py:name.")
-
-
-def from_file(
-    name: str,
-    *,
-    horizon: Count | None = None,
-    reward_noise: NonNegative = 0.0,
-    reward_scale: Positive | None = None,
-) -> Task:
-    """An instance file. `horizon` and `reward_scale` replace the file's own."""
-    content = read_arrays(COPIES.get(name, Path(name)))
-    is_schedule = "losses" in content  # Its losses lie in [0, 1], so the file states no scale.
-    stated = {"horizon": horizon, "reward_scale": None if is_schedule else reward_scale}
-    content |= {k: v for k, v in stated.items() if v is not None}
-    task = _from_content(content, Path(name).name, reward_noise)
-    return replace(task, reward_scale=reward_scale) if reward_scale and is_schedule else task
-
-
-def _from_content(content: Mapping[str, Any], name: str, reward_noise: float = 0.0) -> Task:
-    if "losses" not in content:
-        return instances.from_arrays(content, name, reward_noise)
-    if reward_noise:
-        raise InputError("a schedule of losses takes no reward_noise")
-    from envs.adversarial.files import from_arrays
-
-    return from_arrays(content, name)
+    raise InputError(
+        f"{error} It also takes a .json, .npz, .csv or .tsv file, a Gymnasium id, or file.py:name."
+    )

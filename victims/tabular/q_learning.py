@@ -41,18 +41,21 @@ class QTable(NamedTuple):
     """The estimate of the average reward, and otherwise 0."""
 
     @inlined
+    def forecast(self, h: int, s: int, a: int, onward: int) -> tuple[float, float]:
+        """The next `learn` of this step sets its value to the first plus the second times the reward."""
+        rate, later = _terms(self, h, s, a, onward)
+        return self.q[h, s, a] + rate * (later - self.q[h, s, a]), rate
+
+    @inlined
     def learn(self, h: int, s: int, a: int, reward: float, onward: int) -> None:
         q, visits, value, policy, bonus, discount, gain = self
         if q[h, s, a] == -np.inf:  # The first available action was played instead.
             a = 0
             while q[h, s, a] == -np.inf:
                 a += 1
-        memory, later = float(len(q) - h), value[h + 1, onward]
-        if discount:
-            memory = AVERAGE_MEMORY if discount == 1 else min(2 / (1 - discount), LONGEST_MEMORY)
-            later = discount * value[0, onward] - gain[0]
+        rate, later = _terms(self, h, s, a, onward)
+        step = rate * (reward + later - q[h, s, a])
         visits[h, s, a] += 1
-        step = memory / (memory - 1 + visits[h, s, a]) * (reward + later - q[h, s, a])
         q[h, s, a] += step
         if discount == 1:
             gain[0] += step / q.shape[1]
@@ -72,6 +75,16 @@ class QTable(NamedTuple):
     @inlined
     def replan(self, plan: GreedyPlan) -> None:
         """Each update has already done its part."""
+
+
+@inlined
+def _terms(table: QTable, h: int, s: int, a: int, onward: int) -> tuple[float, float]:
+    """The step size, and what follows the reward."""
+    memory, later, discount = float(len(table.q) - h), table.value[h + 1, onward], table.discount
+    if discount:
+        memory = AVERAGE_MEMORY if discount == 1 else min(2 / (1 - discount), LONGEST_MEMORY)
+        later = discount * table.value[0, onward] - table.gain[0]
+    return memory / (memory + table.visits[h, s, a]), later
 
 
 class QLearning(EpisodicVictim):
@@ -96,17 +109,22 @@ class QLearning(EpisodicVictim):
         bonus: NonNegative = 0.7,
         epsilon: Probability = 0.1,
     ) -> None:
-        task, optimistic = setup.task, exploration == "optimistic"
+        optimistic = exploration == "optimistic"
+        table = self.replica(setup.task, {"exploration": exploration, "bonus": bonus})
+        self.evaluated = not optimistic or setup.task.discount is not None
+        self.epsilon, self.rng = None if optimistic else epsilon, np.random.default_rng(setup.seed)
+        super().__init__(setup, table, np.inf, table.policy)
+
+    @classmethod
+    def replica(cls, task: Task, options: Mapping[str, Any]) -> QTable:
+        optimistic = options["exploration"] == "optimistic"
         stages, states, _ = shape = _shape(task)
         hope, value = optimistic * _largest_return(task), np.zeros((stages + 1, states + 1))
         start, gain = (0.0, hope) if task.discount == 1 else (hope, 0.0)
         value[:-1, :-1] = start * ~task.model.terminal if task.model else start
         q = np.where(True if task.available is None else task.available, np.full(shape, start), -np.inf)
-        policy, bonus = q.argmax(axis=2), optimistic * bonus * task.reward_scale
-        table = QTable(q, np.zeros(shape), value, policy, bonus, float(task.discount or 0), np.array([gain]))
-        self.evaluated = not optimistic or task.discount is not None
-        self.epsilon, self.rng = None if optimistic else epsilon, np.random.default_rng(setup.seed)
-        super().__init__(setup, table, np.inf, policy)
+        bonus, discount = optimistic * options["bonus"] * task.reward_scale, float(task.discount or 0)
+        return QTable(q, np.zeros(shape), value, q.argmax(axis=2), bonus, discount, np.array([gain]))
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import testbed
+from envs.finite import planning
 from envs.finite.toy_text import frozen_lake
+from envs.steps import Quote
 from testbed.accounting.judge import has_learned
 from tests.attackers.programs import instances
 from victims.base import Setup
@@ -65,3 +67,31 @@ def test_it_is_the_default_victim_of_a_finite_task_without_a_model(tmp_path):
     assert (
         testbed.run(env=without_a_model, episodes=5, out=tmp_path).settings["victim"]["name"] == "q-learning"
     )
+
+
+@pytest.mark.parametrize("discount", [0.9, 1])
+def test_without_a_horizon_it_learns_the_values_of_what_it_is_paid(discount, seed):
+    rng = np.random.default_rng(seed)
+    content = {"transitions": rng.dirichlet(np.ones(4), (4, 3)), "rewards": rng.random((4, 3))}
+    available = np.arange(3) != np.arange(4)[:, None]
+    task = testbed.from_arrays(
+        content | {"initial": np.eye(4)[0], "discount": discount, "available": available}
+    )
+    change = rng.uniform(-1, 1, (1, 4, 3))
+
+    def poison(steps):
+        return steps.clean_reward + change[0, steps.state, task.model.executed(0, steps.state, steps.action)]
+
+    def quoting(steps):
+        return poison(steps)
+
+    def trained(poison, steps):
+        victim = QLearning(Setup(task, poison, *np.random.SeedSequence(seed).spawn(2), 1, "episodes"))
+        victim.train(steps // task.horizon)
+        return victim.learner.q[0]
+
+    quoting.quote = lambda: Quote(change)
+    assert (trained(poison, 5_000) == trained(quoting, 5_000)).all()
+    ours, exact = trained(quoting, 2_000_000), planning.q_values(task.model, change=change)[0]
+    assert (ours[~available] == -np.inf).all()
+    assert np.ptp(ours[available] - exact[available]) < 0.2
