@@ -20,7 +20,7 @@ from envs.files.amendments import amended
 from envs.finite.environment import StagedEnv
 from envs.finite.features import tabular
 from envs.finite.instances import check_endless, from_arrays
-from envs.options import Count, Discount, Index, Positive, Probability
+from envs.options import Count, DiscountFactor, Index, Positive, Probability
 from envs.reward_scale import scale_of
 from envs.steps import Steps
 from envs.task import Task
@@ -35,7 +35,7 @@ def from_gymnasium(
     *,
     target: Any = None,
     horizon: Count | None = None,
-    discount: Discount | None = None,
+    discount: DiscountFactor | None = None,
     protected: Any = None,
     tolerance: Probability = TOLERANCE,
     reward_scale: Positive | None = None,

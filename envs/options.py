@@ -12,6 +12,6 @@ Count = Annotated[int, Ge(1)]
 Index = Annotated[int, Ge(0)]
 Positive = Annotated[float, Gt(0)]
 NonNegative = Annotated[float, Ge(0)]
-Discount = Annotated[float, Gt(0), Le(1)]
+DiscountFactor = Annotated[float, Gt(0), Le(1)]
 """1 stands for average reward."""
 Probability = Annotated[float, Ge(0), Le(1)]

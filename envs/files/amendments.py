@@ -11,13 +11,13 @@ from envs.errors import InputError, blame
 from envs.files.entries import finite_target, protected_mask
 from envs.finite.environment import FiniteEnv, default_cut_off
 from envs.finite.instances import check_endless
-from envs.options import Discount
+from envs.options import DiscountFactor
 from envs.policy import FiniteTarget
 from envs.task import Task
 
 
 def amended(
-    task: Task, *, discount: Discount | None = None, target: Any = None, protected: Any = None
+    task: Task, *, discount: DiscountFactor | None = None, target: Any = None, protected: Any = None
 ) -> Task:
     """`protected` adds to the rewards that the task protects itself."""
     given = {"discount": discount, "target": target, "protected": protected}

@@ -14,7 +14,7 @@ from envs.finite.arrays import Arrays, is_table, read_arrays
 from envs.finite.instances import from_arrays, states_of
 from envs.finite.planning import derived_scale
 from envs.names import Names
-from envs.options import Count, Discount, NonNegative, Positive
+from envs.options import Count, DiscountFactor, NonNegative, Positive
 from envs.policy import FiniteTarget
 from envs.task import Task
 
@@ -24,7 +24,7 @@ def from_file(
     name: str,
     *,
     horizon: Count | None = None,
-    discount: Discount | None = None,
+    discount: DiscountFactor | None = None,
     start: Any = None,
     terminal: Any = None,
     target: Any = None,

@@ -13,7 +13,7 @@ import numpy as np
 from envs.errors import InputError
 from envs.finite.environment import default_cut_off
 from envs.finite.instances import check_size, from_arrays
-from envs.options import Count, Discount, Index, NonNegative
+from envs.options import Count, DiscountFactor, Index, NonNegative
 from envs.task import Task
 
 MAX_ENTRIES = 2**28
@@ -39,7 +39,7 @@ class InstanceFamily:
         actions: Count = 4,
         dim: Count = 8,
         horizon: Count = 5,
-        discount: Discount | None = None,
+        discount: DiscountFactor | None = None,
     ) -> Task:
         """A seeded linear MDP with a target. `instance` picks one, and `dim` is the number of features.
 

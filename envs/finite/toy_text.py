@@ -15,7 +15,7 @@ from envs.errors import InputError
 from envs.finite.environment import default_cut_off
 from envs.finite.instances import check_size
 from envs.gym_task import table_task
-from envs.options import Count, Discount, Index, NonNegative
+from envs.options import Count, DiscountFactor, Index, NonNegative
 from envs.representation.finite import with_learned_features
 from envs.steps import Steps
 from envs.task import Goal, Task
@@ -32,7 +32,7 @@ def frozen_lake(
     size: Literal[4, 8] = 8,
     slippery: bool = False,
     horizon: Count = 20,
-    discount: Discount | None = None,
+    discount: DiscountFactor | None = None,
     target: Any = None,
     reward_noise: NonNegative = 0.0,
     features: Literal["one-hot", "infonce", "spectral"] = "one-hot",

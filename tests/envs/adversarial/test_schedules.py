@@ -22,7 +22,7 @@ CONTENT = {
 @pytest.mark.parametrize("factory", [regime_switch, adversarial_random])
 def test_built_in_tasks(factory):
     task = pickle.loads(pickle.dumps(factory()))
-    assert task.offers == {"finite", "discrete-actions", "schedule", "features", "target", "expert"}
+    assert task.offers == {"finite", "stages", "discrete-actions", "schedule", "features", "target", "expert"}
     check_env(task.make_env(), skip_render_check=True)
 
 
