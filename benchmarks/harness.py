@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-PEERS = Path(__file__).resolve().parent.parent / ".bench"
+PEERS = (Path(__file__).resolve().parent.parent / ".bench").resolve()
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import runpy
 import sys
 import time
 from functools import partial
+from types import SimpleNamespace
 
 import gymnasium as gym
 
@@ -18,10 +19,11 @@ import gymnasium as gym
 class UnitActions:
     """RLtools takes only actions in [-1, 1]. Gymnasium's wrappers would do this, but cost it more."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, horizon: int) -> None:
         file, _, kind = name.rpartition(":")
         self.env = runpy.run_path(file)[kind]() if file else gym.make(name).unwrapped
         self.reset, self.observation_space = self.env.reset, self.env.observation_space
+        self.spec = SimpleNamespace(max_episode_steps=horizon)
         self.reset(seed=0)
         own, step = self.env.action_space, self.env.step
         self.action_space = gym.spaces.Box(-1, 1, own.shape or (1,))
@@ -50,11 +52,10 @@ def main(work: dict, repeats: int) -> None:
         settings |= {"N_WARMUP_STEPS": work["learning_starts"]}
     rounds, seconds = work["steps"] // per_round, []
     module = kind(
-        partial(UnitActions, work["env"]),
+        partial(UnitActions, work["env"], work["horizon"]),
         enable_evaluation=False,
         interface_name=re.sub(r"\W+", "_", work["name"]),
         STEP_LIMIT=rounds,
-        EPISODE_STEP_LIMIT=work["horizon"],
         **settings,
     )
     for seed in range(repeats):
