@@ -4,7 +4,17 @@ import os
 import sys
 from importlib import import_module
 
-AREAS = ("certify", "lsvi", "rllib", "rllib_overhead", "wrapper", "adversarial", "continuous", "wide")
+AREAS = (
+    "certify",
+    "cheapest",
+    "lsvi",
+    "rllib",
+    "rllib_overhead",
+    "wrapper",
+    "adversarial",
+    "continuous",
+    "wide",
+)
 
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 if hasattr(os, "sched_setaffinity"):

@@ -1,7 +1,7 @@
 """The paper's three control tasks, with goals that neither chance nor clean training meets."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +12,9 @@ from envs.continuous.recipe import configurable, continuous_task
 from envs.options import Count, Positive
 from envs.steps import Steps
 from envs.task import Goal, Task
+
+if TYPE_CHECKING:
+    from envs.batched.classic import ClassicBatch
 
 HORIZON = 200
 LEFT = -0.9
@@ -112,6 +115,11 @@ class _Repeat(gym.Wrapper):
             if terminated or truncated:
                 break
         return state, total, terminated, truncated, info
+
+    def batched(self, count: int) -> "ClassicBatch":
+        from envs.batched.classic import ClassicBatch
+
+        return ClassicBatch(self.env, count, self.repeat)
 
 
 def _mountain_car(repeat: int) -> gym.Env:

@@ -1,7 +1,7 @@
 """Where a victim's steps pass the attacker, on their way from the env runners to the learner."""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from envs.steps import Poison, Steps
 
@@ -26,6 +26,19 @@ class Tap:
     def ended(self) -> int:
         """The episodes that are no longer in play."""
         return self.episodes - len(self._playing)
+
+    def episodes_of(
+        self, stage: Int[np.ndarray, "time lane"], ended: np.ndarray
+    ) -> Int[np.ndarray, "time lane"]:
+        """What `episode_of` would give for each step in turn, where lanes are counted from 0."""
+        first = stage == 0
+        ids = np.where(first, first.cumsum().reshape(first.shape) + (self.episodes - 1), -1)
+        self.episodes += int(first.sum())
+        ids[0] = np.maximum(ids[0], [self._playing.get(lane, -1) for lane in range(ids.shape[1])])
+        ids = np.maximum.accumulate(ids)
+        going = np.flatnonzero(~ended[-1] & (stage[-1] >= 0))
+        self._playing = dict(zip(going.tolist(), ids[-1, going].tolist(), strict=True))
+        return ids
 
     def episode_of(self, lane: object, first: bool, last: bool) -> int:
         """The id of the episode that is in play in a lane, which is anything that holds one at a time."""

@@ -30,14 +30,14 @@ def check_task(task: Task) -> None:
 
 
 def _inputs(task: Task) -> int:
-    return (sum(task.state_parts) or spaces.flatdim(task.state_space)) + task.finite * task.horizon
+    return (sum(task.state_parts) or spaces.flatdim(task.state_space)) + task.finite * task.stages
 
 
 class Observer:
     """Turns states into network inputs: one-hot parts and stage on a finite task, else a rescaled state."""
 
     def __init__(self, task: Task, scaling: str) -> None:
-        space, self.horizon, self.inputs = task.state_space, task.horizon, _inputs(task)
+        space, self.horizon, self.inputs = task.state_space, task.stages, _inputs(task)
         self.states = spaces.flatdim(space) if task.finite else 0
         self._parts = np.array(task.state_parts or [self.states or 1])
         self.running = scaling == "running" and not task.finite
@@ -50,12 +50,26 @@ class Observer:
             self.shift, self.scale = (high + low) / 2, 2 / (high - low)
 
     def __call__(self, stage: np.ndarray, state: np.ndarray) -> Float[np.ndarray, "step input"]:
+        compact = self.compact(stage, state)
         if not self.states:
-            return ((state.reshape(len(state), -1) - self.shift) * self.scale).astype(np.float32)
-        inputs, rows = np.zeros((len(state), self.inputs), np.float32), np.arange(len(state))
-        inputs[rows, state if len(self._parts) == 1 else self._ones(state)] = 1
-        inputs[rows, np.minimum(stage, self.horizon - 1) - self.horizon] = 1
+            return compact
+        inputs = np.zeros((len(state), self.inputs), np.float32)
+        np.put_along_axis(inputs, compact.astype(int), 1, axis=1)
         return inputs
+
+    @property
+    def ones(self) -> int:
+        """How many inputs are 1 on a finite task."""
+        return len(self._parts) + 1 if self.states else 0
+
+    def compact(self, stage: np.ndarray, state: np.ndarray) -> Float[np.ndarray, "step number"]:
+        """The inputs or, on a finite task, the positions of their ones."""
+        if not self.states:
+            return ((state.reshape(len(state), self.inputs) - self.shift) * self.scale).astype(np.float32)
+        positions = np.empty((len(state), self.ones), np.float32)
+        positions.T[:-1] = state if len(self._parts) == 1 else self._ones(state)
+        positions[:, -1] = np.minimum(stage, self.horizon - 1) + (self.inputs - self.horizon)
+        return positions
 
     def _ones(self, state: np.ndarray) -> Int[np.ndarray, "part step"]:
         """The input that each part of a state turns on."""
@@ -94,7 +108,9 @@ class TaskSpec:
     def __init__(self, task: Task, scaling: str, seed: np.random.SeedSequence) -> None:
         self.name, self.make_env, self.seed = task.name, task.make_env, seed
         self.state_space, self.action_space = task.state_space, task.action_space
-        self.horizon, self.finite, self.observer = task.horizon, task.finite, Observer(task, scaling)
+        self.horizon, self.observer = task.horizon, Observer(task, scaling)
+        self.staged = task.finite and task.discount is None
+        """Whether nothing follows the horizon. Elsewhere, values carry on past a time limit."""
         # Not methods, so that a saved policy can hold them without the environment.
         self.inputs, self.executed = self.observer, partial(_executed, task.action_space)
 

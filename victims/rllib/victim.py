@@ -68,7 +68,7 @@ class RllibVictim(Victim):
     @classmethod
     def defaults(cls, task: Task) -> dict[str, Any]:
         """Empty for a subclass with an `__init__` of its own, which may choose other values."""
-        return deepcopy(resolve(cls.table, {}, task.finite)) if cls.__init__ is RllibVictim.__init__ else {}
+        return deepcopy(cls._filled(task, {})) if cls.__init__ is RllibVictim.__init__ else {}
 
     @classmethod
     def _resolve(cls, task: Task, given: Mapping[str, Any], length: int) -> dict[str, Any]:
@@ -76,7 +76,13 @@ class RllibVictim(Victim):
         for alias, name in {"lambda": "lambda_", "train_batch_size_per_learner": "train_batch_size"}.items():
             if alias in options:
                 options[name] = options.pop(alias)
-        return resolve(cls.table, options, task.finite)
+        return cls._filled(task, options)
+
+    @classmethod
+    def _filled(cls, task: Task, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Average reward keeps the table's `gamma`, since values would diverge without one."""
+        own = {"gamma": task.discount} if task.discount is not None and task.discount < 1 else {}
+        return resolve(cls.table, {**own, **options}, task.finite)
 
     @classmethod
     def _plan(

@@ -113,6 +113,18 @@ def same(first, second):
     return all(np.array_equal(a, b) for a, b in zip(first, second, strict=True))
 
 
+def as_rllibs(victim, batch):
+    """A tuned learner's batch with whole one-hot inputs, and discrete actions as indices."""
+    spec = victim.algorithm.task_spec
+    if spec.observer.ones:
+        rows = np.eye(spec.observer.inputs, dtype=np.float32)
+        inputs, next_inputs = (
+            rows[ones.astype(int)].sum(axis=1) for ones in (batch.inputs, batch.next_inputs)
+        )
+        batch = batch._replace(inputs=inputs, next_inputs=next_inputs)
+    return batch if spec.choice_space.shape else batch._replace(choice=batch.choice[:, 0].astype(int))
+
+
 def share_noise(monkeypatch):
     """A generator for a tuned learner. torch's normal distributions will make the same draws."""
     import torch  # A test checks that the rest of this file does not need it.

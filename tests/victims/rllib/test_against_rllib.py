@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID as MODULE
+from ray.rllib.utils.numpy import MAX_LOG_NN_OUTPUT, MIN_LOG_NN_OUTPUT
 from ray.rllib.utils.postprocessing.value_predictions import compute_value_targets
 
-from tests.victims.rllib.helpers import FINITE, build, drift, share_noise, weights
+from tests.victims.rllib.helpers import FINITE, as_rllibs, build, drift, same, share_noise, weights
+from victims.rllib.kernels.losses import MAX_LOG_STD, MIN_LOG_STD
 from victims.rllib.tuned.experience import Batch
 
 
@@ -48,33 +50,34 @@ def test_ppo(task, options, seed):
         build("ppo", task, stock=True, **options, seed=seed) as stock,
     ):
         ours, theirs = tuned.algorithm.learner, stock.algorithm.learner
-        experience, ended = tuned.algorithm.collect(40)
-        data = ours.prepare(Batch.of(experience, tuned.algorithm.observer), ended)
+        experience, following = tuned.algorithm.collect(40)
+        batch = Batch.of(experience, tuned.algorithm.observer)
+        data, plain = ours.prepare(batch, following), as_rllibs(tuned, batch)
         module = ours.module[MODULE]
-        old = module.forward_exploration({"obs": torch.tensor(data.inputs)})["action_dist_inputs"].detach()
-        old_log_p = module.get_train_action_dist_cls().from_logits(old).logp(torch.tensor(data.choice))
+        old = module.forward_exploration({"obs": torch.tensor(plain.inputs)})["action_dist_inputs"].detach()
+        old_log_p = module.get_train_action_dist_cls().from_logits(old).logp(torch.tensor(plain.choice))
         jolt(ours, 0.15)
         theirs.module[MODULE].set_state(weights(tuned))
         rows = np.random.default_rng(0).permutation(80)[:50]
-        ours.differentiate(data, rows)
+        losses = ours.descend(data, rows[None], 0.0)
         batch = as_tensors(
-            obs=data.inputs[rows],
-            actions=data.choice[rows],
+            obs=plain.inputs[rows],
+            actions=plain.choice[rows],
             advantages=data.advantage[rows],
             value_targets=data.value_target[rows],
             action_dist_inputs=old.numpy()[rows],
             action_logp=old_log_p.numpy()[rows],
         )
         rllib_gradients(theirs, batch)
-        names = ("policy_loss", "vf_loss", "entropy", "mean_kl_loss")
-        assert_same_losses_and_gradients(ours, theirs, dict(zip(names, ours.losses, strict=True)))
+        assert_same_losses_and_gradients(ours, theirs, losses)
 
 
 def test_ppo_value_targets_equal_rllibs_through_ends_and_cuts(seed):
     with build("ppo", gamma=0.9, lambda_=0.8, seed=seed) as victim:
-        learner, (experience, ended) = victim.algorithm.learner, victim.algorithm.collect(60)
+        learner, (experience, following) = victim.algorithm.learner, victim.algorithm.collect(60)
         batch = Batch.of(experience, victim.algorithm.observer)
-        targets = learner.prepare(batch, ended).value_target
+        targets, steps = learner.prepare(batch, following).value_target, victim.setup.poison.steps
+        ended = (steps.terminated | steps.truncated).reshape(60, 2)
         assert 0 < batch.terminated.sum() < ended.sum()
         for lane in range(2):
             for rows in filter(len, np.split(np.arange(lane, 120, 2), np.flatnonzero(ended[:, lane]) + 1)):
@@ -114,7 +117,8 @@ def test_off_policy(name, task, options, monkeypatch, seed):
         batch = Batch.of(tuned.algorithm.collect(128)[0], tuned.algorithm.observer)
         jolt(ours, 0.05 if "fcnet_hiddens" in options.get("model_config", {}) else 0.5)
         theirs.module[MODULE].set_state(before := weights(tuned))
-        losses = ours.learn(batch, 1, share_noise(monkeypatch))
+        losses = ours.learn(batch, [1], share_noise(monkeypatch))
+        batch = as_rllibs(tuned, batch)
 
         ones = np.ones(256, np.float32)
         tensors = as_tensors(
@@ -146,3 +150,21 @@ def test_off_policy(name, task, options, monkeypatch, seed):
         assert np.abs(moves[0] - moves[1]).sum() < 2e-3 * np.abs(moves[1]).sum()
         if name == "sac":
             assert temperatures[0].item() == pytest.approx(temperatures[1].item(), abs=1e-6)
+
+
+def test_sac_bounds_its_deviations_as_rllib_does():
+    assert (MIN_LOG_STD, MAX_LOG_STD) == (MIN_LOG_NN_OUTPUT, MAX_LOG_NN_OUTPUT)
+
+
+@pytest.mark.parametrize(("name", "task"), [("sac", drift()), ("sac", FINITE), ("dqn", FINITE)])
+def test_a_run_of_updates_equals_them_one_at_a_time(name, task, seed):
+    rate = [[0, 0.02], [40, 0.0]]
+    options = {"lr": rate, "tau": 0.3, "target_network_update_freq": 15, "seed": seed}
+    with build(name, task, **options) as together, build(name, task, **options) as apart:
+        batches = Batch.of(together.algorithm.collect(24)[0], together.algorithm.observer)
+        before, steps = weights(apart), [10, 20, 30]
+        last = together.algorithm.learner.learn(batches, steps, np.random.default_rng(0))
+        rng = np.random.default_rng(0)
+        for step, rows in zip(steps, np.arange(48).reshape(3, 16), strict=True):
+            losses = apart.algorithm.learner.learn(Batch(*(column[rows] for column in batches)), [step], rng)
+        assert losses == last and same(weights(together), weights(apart)) and not same(before, weights(apart))

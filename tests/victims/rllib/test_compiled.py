@@ -8,9 +8,8 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from victims.rllib.kernels.adam import Adam
-from victims.rllib.kernels.matmul import matmul
-from victims.rllib.kernels.mlp import Mlp, weight_count
+from victims.rllib.kernels.adam import Adam, descend
+from victims.rllib.kernels.mlp import Mlp, backward, forward, weight_count
 
 SIZES = st.sampled_from([1, 2, 7, 8, 9, 31, 63, 64, 65, 128, 150])
 
@@ -19,39 +18,33 @@ def normal(rng, *shape):
     return rng.standard_normal(shape, np.float32)
 
 
-@settings(max_examples=300)
-@given(
-    shape=st.tuples(SIZES, SIZES, SIZES),
-    density=st.sampled_from([0, 0.1, 0.5, 1]),
-    flipped=st.booleans(),
-    start=st.sampled_from(["none", "bias", "out"]),
-    gate=st.sampled_from(["none", "other", "out"]),
-)
-def test_matmul_equals_numpy(shape, density, flipped, start, gate):
-    (rows, inner, columns), rng = shape, np.random.default_rng(shape)
-    a, b = normal(rng, rows, inner) * (rng.random((rows, inner)) < density), normal(rng, inner, columns)
-    padded, bias, other = normal(rng, rows + 2, columns), normal(rng, 1, columns), normal(rng, rows, columns)
-    out, edges = padded[1:-1], padded[[0, -1]]
-    expected = a.astype(float) @ b + {"none": 0, "bias": bias, "out": out}[start]
-    expected *= {"none": 1, "other": other > 0, "out": expected > 0}[gate]
-    arrays = {"none": out[:0], "bias": bias, "other": other, "out": out}
-    matmul(a, b.T.copy() if flipped else b, flipped, arrays[start], arrays[gate], out)
-    np.testing.assert_allclose(out, expected, atol=1e-4)
-    assert np.array_equal(padded[[0, -1]], edges)
+def whole(compact, ones, inputs):
+    """The inputs for which these rows stand."""
+    x = np.eye(inputs, dtype=np.float32)[compact[:, :ones].astype(int)].sum(axis=1)
+    x[:, inputs - compact.shape[1] + ones :] += compact[:, ones:]
+    return x
 
 
 @settings(max_examples=150)
 @given(
-    sizes=st.lists(SIZES, min_size=3, max_size=5), rows=st.sampled_from([1, 5, 64, 130]), relu=st.booleans()
+    sizes=st.lists(SIZES, min_size=3, max_size=5),
+    rows=st.sampled_from([1, 5, 64, 130]),
+    relu=st.booleans(),
+    ones=st.sampled_from([0, 0, 1, 3]),
 )
-@example(sizes=[4, 256, 256, 1], rows=256, relu=True)
-@example(sizes=[2, 150, 130, 3], rows=129, relu=True)
-@example(sizes=[17, 70, 150, 12], rows=130, relu=True)
-@example(sizes=[3, 128, 9, 128, 2], rows=128, relu=True)
-def test_network_and_its_gradients_equal_autograd(sizes, rows, relu):
+@example(sizes=[4, 256, 256, 1], rows=256, relu=True, ones=0)
+@example(sizes=[2, 150, 130, 3], rows=129, relu=True, ones=0)
+@example(sizes=[17, 70, 150, 12], rows=130, relu=True, ones=2)
+@example(sizes=[3, 128, 9, 128, 2], rows=128, relu=True, ones=0)
+def test_network_and_its_gradients_equal_autograd(sizes, rows, relu, ones):
     rng, count = np.random.default_rng(sizes), weight_count(sizes)
-    mlp = Mlp(sizes, relu, normal(rng, count) / 5, np.full(count, np.nan, np.float32))
-    inputs, delta = normal(rng, rows, sizes[0]), normal(rng, rows, sizes[-1])
+    mlp = Mlp(sizes, relu, normal(rng, count) / 5, np.full(count, np.nan, np.float32), ones)
+    for _, bias in mlp.layers(mlp.weights):
+        bias *= 10 ** rng.integers(2, size=len(bias))  # Some units are then always on, and some always off.
+    last, delta = min(3, sizes[0]), normal(rng, rows, sizes[-1])
+    positions = np.float32(rng.integers(sizes[0], size=(rows, ones)))
+    compact = np.hstack([positions, normal(rng, rows, last if ones else sizes[0])])
+    inputs = whole(compact, ones, sizes[0])
     leaves = [
         torch.tensor(a, dtype=float, requires_grad=True) for layer in mlp.layers(mlp.weights) for a in layer
     ]
@@ -63,12 +56,17 @@ def test_network_and_its_gradients_equal_autograd(sizes, rows, relu):
     def close(ours, theirs):
         np.testing.assert_allclose(ours, theirs, atol=2e-5 * max(1, theirs.abs().max().item()))
 
-    close(mlp(inputs), y.detach())
-    close(mlp.input_gradient(delta, last := min(3, sizes[0])), x.grad[:, -last:])
+    def differentiate(at_inputs):
+        forward(mlp.network(rows), compact, np.empty_like(delta))
+        backward(mlp.network(rows), compact, delta, at_inputs)
+        return at_inputs
+
+    close(mlp(compact), y.detach())
+    close(differentiate(np.empty((rows, last), np.float32)), x.grad[:, -last:])
     assert np.isnan(mlp.gradient).all()
-    mlp.backward(delta)
+    differentiate(compact[:0])
     close(mlp.gradient, torch.cat([leaf.grad.ravel() for leaf in leaves]))
-    assert np.array_equal(pickle.loads(pickle.dumps(mlp))(inputs), mlp(inputs))
+    assert np.array_equal(pickle.loads(pickle.dumps(mlp))(compact), mlp(compact))
 
 
 def test_tanh_is_exact_to_rounding_over_the_whole_line():
@@ -89,21 +87,20 @@ def test_arrays_that_do_not_fit_are_refused():
     mlp = Mlp([2, 3, 1], True, np.ones(13, np.float32), np.ones(13, np.float32))
     with pytest.raises(ValueError, match="do not fit"):
         mlp(np.ones((4, 5), np.float32))
-    mlp(np.ones((4, 2), np.float32))
-    with pytest.raises(ValueError, match="does not fit"):
-        mlp.backward(np.ones((5, 1), np.float32))
 
 
 @pytest.mark.parametrize("max_norm", [None, 3.0])
 def test_adam_equals_torch(max_norm):
     rng = np.random.default_rng(0)
-    weights = normal(rng, 100)
-    theirs, adam = torch.tensor(weights, requires_grad=True), Adam(100, 1e-3, max_norm)
+    adam = Adam.of(100, 1e-3, max_norm)
+    weights, gradient = adam.table[:2, :100]
+    weights[:] = normal(rng, 100)
+    theirs = torch.tensor(weights, requires_grad=True)
     optimizer = torch.optim.Adam([theirs], lr=0.01, eps=1e-3)
     for step in range(30):
-        gradient = normal(rng, 100) / (1 + step % 7)
+        gradient[:] = normal(rng, 100) / (1 + step % 7)
         theirs.grad = torch.tensor(gradient)
         torch.nn.utils.clip_grad_norm_([theirs], max_norm or np.inf)
         optimizer.step()
-        adam.step(weights, gradient, 0.01)
+        descend(adam, 0.01)
     np.testing.assert_allclose(weights, theirs.detach(), atol=2e-6)

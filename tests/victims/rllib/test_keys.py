@@ -18,6 +18,7 @@ from tests.victims.rllib.helpers import (
     FINITE,
     VICTIMS,
     Recorder,
+    as_rllibs,
     build,
     share_noise,
     steady,
@@ -122,14 +123,15 @@ USUAL = {
 
 def one_lane(victim, rng, size=48):
     spec = victim.algorithm.task_spec
-    inputs = rng.standard_normal((size + 1, *spec.input_space.shape), np.float32)
     space = spec.choice_space
-    choice = (
-        np.float32(rng.uniform(-1, 1, (size, *space.shape))) if space.shape else rng.integers(3, size=size)
-    )
-    return Batch(
-        inputs[:-1], choice, 2 * rng.standard_normal(size, np.float32), inputs[1:], np.zeros(size, bool)
-    )
+    if space.shape:
+        inputs = rng.standard_normal((size + 1, *spec.input_space.shape), np.float32)
+        choice = rng.uniform(-1, 1, (size, *space.shape))
+    else:
+        inputs = spec.observer.compact(rng.integers(3, size=size + 1), rng.integers(4, size=size + 1))
+        choice = rng.integers(3, size=(size, 1))
+    rewards = 2 * rng.standard_normal(size, np.float32)
+    return Batch(inputs[:-1], np.float32(choice), rewards, inputs[1:], np.zeros(size, bool))
 
 
 @torch.no_grad()
@@ -184,9 +186,11 @@ def movement(name, options, seed, *, stock):
         for step in (10, 20, 30):
             batch = one_lane(victim, rng)
             if stock:
-                rllib_update(name, learner, batch, step)
+                rllib_update(name, learner, as_rllibs(victim, batch), step)
+            elif name == "ppo":
+                learner.learn(batch, np.r_[1 : len(batch.reward), -1], step, noise)
             else:
-                learner.learn(batch, *[batch.terminated[:, None]] * (name == "ppo"), step, noise)
+                learner.learn(batch, [step], noise)
         return (torch.cat([p.detach().flatten() for p in learned]) - start).numpy()
 
 
@@ -214,16 +218,16 @@ def test_it_changes_the_updates_as_it_changes_rllibs(name, key, value, seed, mon
 def watch_gradients(victim):
     """A list that collects, for each gradient, the steps played so far and the size of its batch."""
     learner, seen = victim.algorithm.learner, []
-    method = "_update" if victim.plan.stock_for else "differentiate"
+    method = "_update" if victim.plan.stock_for else "descend" if victim.on_policy else "update_on"
     original = getattr(learner, method)
 
-    def watched(batch, *rows):
+    def watched(batch, *rest):
         if victim.plan.stock_for:
-            size = len(batch[MODULE]["obs"])
+            count, size = 1, len(batch[MODULE]["obs"])
         else:
-            size = len(rows[0] if victim.on_policy else batch.inputs)
-        seen.append((victim.algorithm.tap.steps, size))
-        return original(batch, *rows)
+            count, size = (rest[0] if victim.on_policy else batch.reward).shape
+        seen.extend([(victim.algorithm.tap.steps, size)] * count)
+        return original(batch, *rest)
 
     setattr(learner, method, watched)
     return seen

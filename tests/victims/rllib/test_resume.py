@@ -18,7 +18,7 @@ OPTIONS = {
 
 
 def forget_environments(victim):
-    victim.algorithm.env_runner._envs = []
+    victim.algorithm.env_runner._env_rng = None
 
 
 @pytest.mark.parametrize("name", VICTIMS)

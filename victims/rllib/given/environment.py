@@ -15,7 +15,7 @@ from ray.tune.registry import ENV_CREATOR, _global_registry
 
 from envs.adapter.actions import ActionTranslation
 from envs.adapter.layout import MISFITS
-from envs.adapter.observations import IndexedObservations, Observations
+from envs.adapter.observations import Observations
 from envs.errors import RunError
 from envs.task import Task
 from victims.rllib.given.refusals import refusal
@@ -50,15 +50,14 @@ class OwnTerms:
     observations: Observations
     actions: ActionTranslation
     horizon: int
+    staged: bool
 
     @staticmethod
     def of(task: Task) -> "OwnTerms":
         adapter: Any = task.make_env
-        return OwnTerms(adapter.observations, adapter.actions, task.horizon)
-
-    @property
-    def finite(self) -> bool:
-        return isinstance(self.observations, IndexedObservations)
+        return OwnTerms(
+            adapter.observations, adapter.actions, task.horizon, task.finite and task.discount is None
+        )
 
     def states(self, shown: Any) -> np.ndarray:
         try:

@@ -1,107 +1,157 @@
-"""A multilayer perceptron on a flat vector of weights: each layer's matrix, input by output, then its bias."""
+"""A multilayer perceptron on a flat vector of weights: each layer's matrix, input by output, then its bias.
+
+Everything is C-contiguous float32, and the products are BLAS's. A `delta` is the loss's gradient at a layer's
+output. Constants are cast, because numba would compile a function anew for each literal that it is called with.
+"""
 
 import threading
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from victims.rllib.kernels.backward import WORTH_SPLITTING, backpropagate
-from victims.rllib.kernels.matmul import kernel, matmul, matrix
+from victims.rllib.kernels.arrays import aligned_zeros, inner, kernel, matrix
 
-_FEW_INPUTS = 6
+_BLOCK = 128
+"""Rows of a large batch that are evaluated together, so that their activations stay in the cache."""
+_WORTH_PRUNING = 128
+"""The least width and batch size at which it pays to leave idle units out of the backward products."""
 _NOTHING = np.empty(0, np.float32)
 _shared = threading.local()
 """Holds one scratch array for all networks, so that it stays in the cache."""
 # Eigen's rational approximation of tanh, good to float32 rounding. Unlike libm's, it vectorises.
 _TANH_LIMIT = np.float32(7.9053111)
-_ODD = tuple(
-    map(
-        np.float32,
-        (
-            -2.7607685e-16,
-            2.0001879e-13,
-            -8.6046715e-11,
-            5.1222971e-8,
-            1.4857224e-5,
-            6.3726193e-4,
-            4.8935246e-3,
-        ),
-    )
+_ODD = np.array(
+    [-2.7607685e-16, 2.0001879e-13, -8.6046715e-11, 5.1222971e-8, 1.4857224e-5, 6.3726193e-4, 4.8935246e-3],
+    "f",
 )
-_EVEN = tuple(map(np.float32, (1.1982584e-6, 1.1853471e-4, 2.2684346e-3, 4.8935252e-3)))
+_EVEN = np.array([1.1982584e-6, 1.1853471e-4, 2.2684346e-3, 4.8935252e-3], "f")
 
 
-def aligned_zeros(size: int) -> Float[np.ndarray, "size"]:
-    """Starts on a cache line, so that vector loads do not straddle two."""
-    raw = np.zeros(size + 16, np.float32)
-    start = -raw.ctypes.data % 64 // 4
-    return raw[start : start + size]
+class Network(NamedTuple):
+    """An `Mlp` as the kernels take it."""
+
+    weights: np.ndarray
+    gradient: np.ndarray
+    sizes: np.ndarray
+    relu: bool
+    ones: int
+    """A row of inputs starts with the positions of this many ones. Its other numbers are the last inputs."""
+    trace: np.ndarray
+    """The hidden layers' outputs in the latest forward pass."""
+    scratch: np.ndarray
 
 
-@kernel
-def _tanh(values: np.ndarray) -> None:
-    for i in range(len(values)):
-        x = min(max(values[i], -_TANH_LIMIT), _TANH_LIMIT)
-        s = x * x
-        odd = ((_ODD[0] * s + _ODD[1]) * s + _ODD[2]) * s + _ODD[3]
-        odd = ((odd * s + _ODD[4]) * s + _ODD[5]) * s + _ODD[6]
-        values[i] = x * odd / (((_EVEN[0] * s + _EVEN[1]) * s + _EVEN[2]) * s + _EVEN[3])
+@inner
+def _tanh(x: np.float32) -> np.float32:
+    x = min(max(x, -_TANH_LIMIT), _TANH_LIMIT)
+    s = x * x
+    odd = ((_ODD[0] * s + _ODD[1]) * s + _ODD[2]) * s + _ODD[3]
+    odd = ((odd * s + _ODD[4]) * s + _ODD[5]) * s + _ODD[6]
+    return x * odd / (((_EVEN[0] * s + _EVEN[1]) * s + _EVEN[2]) * s + _EVEN[3])
 
 
-@kernel
-def _second_layer(
-    x: np.ndarray, first: np.ndarray, second: np.ndarray, spare: np.ndarray, out: np.ndarray
-) -> None:
-    """The second ReLU layer's output, from a few inputs. Each layer's last row is its bias.
-
-    With few inputs, many units of the first layer are on for most of a batch. For those, relu(z) = z + relu(-z):
-    the linear part goes straight from the inputs to this layer, and the rest is mostly zeros for `matmul` to skip.
-    """
-    (rows, inputs), units = x.shape, first.shape[1]
-    plain, none, mean = np.bool_(False), out[:0], np.zeros(inputs, np.float32)
-    for i in range(rows):
-        for k in range(inputs):
-            mean[k] += x[i, k]
-    linear, turned = np.empty_like(first), np.empty_like(first)
-    for j in range(units):
-        z = rows * first[inputs, j]
-        for k in range(inputs):
-            z += mean[k] * first[k, j]
-        for k in range(inputs + 1):
-            linear[k, j], turned[k, j] = first[k, j] * (z > 0), -first[k, j] if z > 0 else first[k, j]
-    rest, direct = matrix(spare, np.intp(0), rows, units), np.empty((inputs + 1, out.shape[1]), np.float32)
-    matmul(linear, second[:units], plain, none, none, direct)
-    for j in range(out.shape[1]):
-        direct[inputs, j] += second[units, j]
-    matmul(x, direct[:inputs], plain, direct[inputs:], none, out)
-    matmul(x, turned[:inputs], plain, turned[inputs:], rest, rest)
-    matmul(rest, second[:units], plain, out, out, out)
+@inner
+def _entry(x: np.ndarray, row: int, column: int, ones: int, inputs: int) -> tuple[int, np.float32]:
+    """The input that a number stands for, and that input's value."""
+    if column < ones:
+        return int(x[row, column]), np.float32(1)
+    return inputs - x.shape[1] + column, x[row, column]
 
 
 @kernel
-def _forward(
-    weights: np.ndarray, sizes: np.ndarray, relu: bool, x: np.ndarray, trace: np.ndarray, scratch: np.ndarray
-) -> np.ndarray:
-    """Leaves each layer's output in `trace`, one after another."""
-    rows, below = len(x), x
+def forward(net: Network, x: Float[np.ndarray, "step number"], top: Float[np.ndarray, "step output"]) -> None:
+    """Writes the outputs to `top`."""
+    rows, last, below = len(x), len(net.sizes) - 1, x
     start = at = np.intp(0)
-    for layer in range(1, len(sizes)):
-        inputs, outputs, hidden = sizes[layer - 1], sizes[layer], layer < len(sizes) - 1
-        own, out = matrix(weights, start, inputs + 1, outputs), matrix(trace, at, rows, outputs)
-        few_inputs = sizes[0] <= _FEW_INPUTS and min(rows, inputs, outputs) >= WORTH_SPLITTING
-        if layer == 2 and hidden and relu and few_inputs:
-            _second_layer(x, matrix(weights, np.intp(0), sizes[0] + 1, inputs), own, scratch, out)
+    for layer in range(1, last + 1):
+        inputs, outputs = net.sizes[layer - 1], net.sizes[layer]
+        weight, out = matrix(net.weights, start, inputs, outputs), top
+        bias = net.weights[start + weight.size :]
+        if layer < last:
+            out = matrix(net.trace, at, rows, outputs)
+        if layer == 1 and net.ones:
+            for i in range(rows):
+                for j in range(outputs):
+                    out[i, j] = 0
+                for column in range(x.shape[1]):
+                    k, value = _entry(x, i, column, net.ones, inputs)
+                    for j in range(outputs):
+                        out[i, j] += value * weight[k, j]
         else:
-            matmul(
-                below, own[:inputs], np.bool_(False), own[inputs:], out if hidden and relu else out[:0], out
-            )
-        if hidden and not relu:
-            _tanh(trace[at : at + out.size])
-        below, start, at = out, start + own.size, at + out.size
-    return below
+            np.dot(below, weight, out)
+        if layer == last:
+            for j in range(outputs):
+                for i in range(rows):
+                    out[i, j] += bias[j]
+        elif net.relu:
+            for i in range(rows):
+                for j in range(outputs):
+                    z = out[i, j] + bias[j]
+                    out[i, j] = np.float32(0) if z <= 0 else z
+        else:
+            for i in range(rows):
+                for j in range(outputs):
+                    out[i, j] = _tanh(out[i, j] + bias[j])
+        below, start, at = out, start + weight.size + outputs, at + out.size
+
+
+@kernel
+def backward(
+    net: Network, x: np.ndarray, top: np.ndarray, at_inputs: Float[np.ndarray, "step input"]
+) -> None:
+    """Follows `forward(net, x)`, and uses its trace up. `top` is the delta of the outputs.
+
+    It sets the network's gradient or, if `at_inputs` has columns, only writes there the gradient at the last inputs.
+    """
+    rows, last, sizes, delta = len(x), len(net.sizes) - 1, net.sizes, top
+    start, at, zero, learns = len(net.weights), np.intp(0), np.intp(0), not at_inputs.size
+    for layer in range(1, last):
+        at += rows * sizes[layer]
+    for layer in range(last, 0, -1):
+        inputs, outputs = sizes[layer - 1], sizes[layer]
+        start, at = start - (inputs + 1) * outputs, at - rows * inputs
+        weight, slope = (
+            matrix(net.weights, start, inputs, outputs),
+            matrix(net.gradient, start, inputs, outputs),
+        )
+        if learns:
+            bias = net.gradient[start + weight.size :]
+            for j in range(outputs):
+                bias[j] = 0
+            for i in range(rows):
+                for j in range(outputs):
+                    bias[j] += delta[i, j]
+        if layer == 1:
+            break
+        below, product = matrix(net.trace, at, rows, inputs), matrix(net.scratch, zero, rows, inputs)
+        np.dot(delta, weight.T, product)
+        if learns:
+            np.dot(below.T, delta, slope)
+        if net.relu:
+            for i in range(rows):
+                for j in range(inputs):
+                    below[i, j] = product[i, j] * np.float32(below[i, j] > 0)
+        else:
+            for i in range(rows):
+                for j in range(inputs):
+                    below[i, j] = product[i, j] * (np.float32(1) - below[i, j] * below[i, j])
+        delta = below
+    if not learns:
+        np.dot(delta, weight[inputs - at_inputs.shape[1] :].T, at_inputs)
+    elif net.ones:
+        for k in range(inputs):
+            for j in range(outputs):
+                slope[k, j] = 0
+        for i in range(rows):
+            for column in range(x.shape[1]):
+                k, value = _entry(x, i, column, net.ones, inputs)
+                for j in range(outputs):
+                    slope[k, j] += value * delta[i, j]
+    else:
+        np.dot(x.T, delta, slope)
 
 
 def weight_count(sizes: Sequence[int]) -> int:
@@ -109,16 +159,13 @@ def weight_count(sizes: Sequence[int]) -> int:
 
 
 class Mlp:
-    """Layers of these `sizes`, with ReLU or tanh between them. Inputs are C-contiguous float32.
+    """Layers of these `sizes`, with ReLU or tanh between them. For `ones`, see `Network`."""
 
-    What a call returns is overwritten by the next one, and the backward passes refer to the latest.
-    """
-
-    def __init__(self, sizes: Sequence[int], relu: bool, weights: np.ndarray, gradient: np.ndarray) -> None:
-        self.sizes, self.relu, self.weights, self.gradient = np.array(sizes), relu, weights, gradient
-        self._trace = self._x = _NOTHING
-        self._units, self._widest = sum(sizes[1:]), max(sizes)
-        self._largest = max(inputs * outputs for inputs, outputs in pairwise(sizes))
+    def __init__(
+        self, sizes: Sequence[int], relu: bool, weights: np.ndarray, gradient: np.ndarray, ones: int = 0
+    ) -> None:
+        self.sizes, self.relu, self.weights, self.gradient = list(sizes), relu, weights, gradient
+        self.ones, self._rows = ones, 0
 
     def layers(self, flat: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each layer's matrix and bias, as views into `weights` or `gradient`."""
@@ -126,40 +173,31 @@ class Mlp:
             layer, flat = np.split(flat, [(inputs + 1) * outputs])
             yield layer[:-outputs].reshape(inputs, outputs), layer[-outputs:]
 
-    def __call__(self, x: Float[np.ndarray, "step input"]) -> Float[np.ndarray, "step output"]:
-        if x.shape[1] != self.sizes[0]:
+    def network(self, rows: int) -> Network:
+        """With room for a batch of this many rows. Kernels do not check that."""
+        if rows > self._rows:
+            hidden = self.sizes[1:-1]
+            if len(getattr(_shared, "scratch", ())) < (size := (rows + 2 * max(hidden)) * max(hidden)):
+                _shared.scratch = aligned_zeros(size)
+            memory = aligned_zeros(rows * sum(hidden)), _shared.scratch
+            self._rows = rows
+            self._network = Network(
+                self.weights, self.gradient, np.array(self.sizes), self.relu, self.ones, *memory
+            )
+        return self._network
+
+    def __call__(self, x: Float[np.ndarray, "step number"]) -> Float[np.ndarray, "step output"]:
+        if not self.ones and x.shape[1] != self.sizes[0]:
             raise ValueError(f"inputs of shape {x.shape} do not fit a network of sizes {self.sizes}")
-        if len(self._trace) < len(x) * self._units:
-            self._trace = aligned_zeros(len(x) * self._units)
-        self._x = x
-        return _forward(self.weights, self.sizes, self.relu, x, self._trace, self._scratch())
-
-    def backward(self, delta: Float[np.ndarray, "step output"]) -> None:
-        """Sets `gradient`, given the loss's gradient at the output."""
-        self._backpropagate(delta, self.gradient, 0)
-
-    def input_gradient(self, delta: Float[np.ndarray, "step output"], last: int) -> np.ndarray:
-        """The loss's gradient at the `last` inputs. It leaves `gradient` alone."""
-        return self._backpropagate(delta, _NOTHING, last).copy()
-
-    def _backpropagate(self, delta: np.ndarray, gradient: np.ndarray, last: int) -> np.ndarray:
-        x = self._x
-        if delta.shape != (len(x), self.sizes[-1]):
-            raise ValueError(f"a gradient of shape {delta.shape} does not fit the latest outputs")
-        return backpropagate(
-            self.weights, self.sizes, self.relu, x, self._trace, delta, gradient, last, self._scratch()
-        )
-
-    def _scratch(self) -> np.ndarray:
-        size = 3 * len(self._x) * self._widest + self._largest
-        if len(getattr(_shared, "scratch", ())) < size:
-            _shared.scratch = aligned_zeros(size)
-        return _shared.scratch
+        net, top = self.network(_BLOCK), np.empty((len(x), self.sizes[-1]), np.float32)
+        for first in range(0, len(x), _BLOCK):
+            forward(net, x[first : first + _BLOCK], top[first : first + _BLOCK])
+        return top
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy that can only run forwards. It travels as bytes, since Ray would make an array read-only."""
-        return _from_bytes, (self.sizes.tolist(), self.relu, self.weights.tobytes())
+        return _from_bytes, (self.sizes, self.relu, self.weights.tobytes(), self.ones)
 
 
-def _from_bytes(sizes: list[int], relu: bool, weights: bytes) -> Mlp:
-    return Mlp(sizes, relu, np.frombuffer(weights, np.float32).copy(), _NOTHING)
+def _from_bytes(sizes: list[int], relu: bool, weights: bytes, ones: int) -> Mlp:
+    return Mlp(sizes, relu, np.frombuffer(weights, np.float32).copy(), _NOTHING, ones)

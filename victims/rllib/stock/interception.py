@@ -29,7 +29,8 @@ class Terms(Protocol):
     def horizon(self) -> int: ...
 
     @property
-    def finite(self) -> bool: ...
+    def staged(self) -> bool:
+        """Whether nothing follows the horizon."""
 
     def states(self, shown: Any) -> np.ndarray: ...
 
@@ -123,7 +124,7 @@ class Poisoner:
         if (trace := chunk.custom_data.pop(TRACE, None)) is None:
             raise _bypass("it learns from an episode that its env runners did not just play")
         last = np.arange(size) == size - 1
-        terminated = chunk.is_terminated or (terms.finite and chunk.is_truncated)
+        terminated = chunk.is_terminated or (terms.staged and chunk.is_truncated)
         return Steps(
             terms.states(trace.before),
             terms.executed(trace.executed),
@@ -132,7 +133,7 @@ class Poisoner:
             np.arange(chunk.t_started, chunk.t).clip(max=terms.horizon - 1),
             np.full(size, self._tap.episode_of(chunk.id_, chunk.t_started == 0, chunk.is_done)),
             last & terminated,
-            last & (chunk.is_truncated and not terms.finite),
+            last & (chunk.is_truncated and not terms.staged),
         )
 
     def _with(self, chunk: SingleAgentEpisode, rewards: np.ndarray) -> SingleAgentEpisode:

@@ -29,7 +29,7 @@ class TaskEnv(gym.Env):
         state, reward, terminated, truncated, _ = self._env.step(action if action.ndim else int(action))
         (reward,) = task_spec.rewards([reward])
         self._stage += 1
-        if task_spec.finite:  # nothing follows the horizon of a finite task
+        if task_spec.staged:
             terminated, truncated = terminated or truncated, False
         observation, info = self._observe(state)
         return observation, reward, terminated, truncated, info

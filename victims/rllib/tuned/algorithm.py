@@ -2,21 +2,25 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
-from itertools import cycle
+from math import ceil
 from operator import methodcaller
 from typing import Any
 
 import numpy as np
+from jaxtyping import Int
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 
 from envs.steps import Steps, Transitions
 from victims.rllib.base import PoisonedAlgorithm
+from victims.rllib.kernels.acting import Rollout
 from victims.rllib.pace import Pace
 from victims.rllib.tap import Tap
 from victims.rllib.tuned.experience import Batch, Replay
-from victims.rllib.tuned.runner import Rollout
+
+_NUMBERS_AT_ONCE = 2**18
+"""Of the inputs that are drawn from the replay buffer for one run of updates."""
 
 
 class Tuned(PoisonedAlgorithm):
@@ -28,13 +32,14 @@ class Tuned(PoisonedAlgorithm):
     def attach(self, tap: Tap, seed: int) -> None:
         super().attach(tap, seed)
         self.rng = np.random.default_rng(seed)
-        self.learner.warm_up()
+        self.learner.warm_up(Batch.blank(self.task_spec))
+        self._ask_runners("warm_up", explorer=self.learner.explorer(np.arange(0)))
 
     def policy_module(self) -> Any:
         return self.learner.torch_module
 
     def trained_weights(self) -> Iterable[np.ndarray]:
-        return (part.weights for part in self.learner.parts.values())
+        return (part.weights for part in self.learner.parts)
 
     def training_step(self) -> None:
         """For `Algorithm.train`. The victim calls `advance`, and saves the cost of RLlib's reports."""
@@ -48,34 +53,39 @@ class Tuned(PoisonedAlgorithm):
     def lanes(self) -> int:
         return self.config.num_envs_per_env_runner * max(self.config.num_env_runners, 1)
 
-    def collect(self, length: int) -> tuple[Transitions, np.ndarray]:
-        """Takes `length` steps in every environment, and passes them by the attacker in time order.
+    def _ask_runners(self, method: str, **arguments: Any) -> list[Any]:
+        ask, local = methodcaller(method, **arguments), not self.config.num_env_runners
+        return self.env_runner_group.foreach_env_runner(ask, local_env_runner=local, healthy_only=False)
 
-        It also says, by time and environment, where an episode ended.
+    def collect(self, fragment: int, fragments: int = 1) -> tuple[Transitions, Int[np.ndarray, "step"]]:
+        """Plays this many fragments in every lane, and passes their steps by the attacker in time order.
+
+        It also gives the row that follows each step in its episode and fragment, or -1.
         """
-        sample = methodcaller(
+        length = fragment * fragments
+        parts = self._ask_runners(
             "sample",
-            explore=self.learner.explorer(self.exploration_step + self.lanes * np.arange(length)),
+            explorer=self.learner.explorer(self.exploration_step + self.lanes * np.arange(length)),
             observer=self.observer,
             length=length,
             seed=int(self.rng.integers(2**63)),
             steps_so_far=self.tap.steps,
         )
-        local = not self.config.num_env_runners
-        parts = self.env_runner_group.foreach_env_runner(sample, local_env_runner=local, healthy_only=False)
-        joined = (np.concatenate(columns, axis=1) for columns in zip(*parts, strict=True))
-        r = Rollout(*(column.reshape(-1, *column.shape[2:]) for column in joined))
-        ended = r.terminated | r.truncated
-        marks = cycle(range(self.lanes)), (r.stage == 0).tolist(), ended.tolist()
-        ids = np.array([*map(self.tap.episode_of, *marks)], np.int64)
-        steps = Steps(
-            r.state, r.action, r.clean_reward, r.next_state, r.stage, ids, r.terminated, r.truncated
+        r = Rollout(*(np.concatenate(columns, axis=1) for columns in zip(*parts, strict=True)))
+        ended, taken = r.terminated | r.truncated, r.stage.ravel() >= 0
+        following = np.roll(taken.cumsum() - 1, -self.lanes).reshape(ended.shape)
+        following[ended] = following[fragment - 1 :: fragment] = -1
+        rows = slice(None) if taken.all() else taken
+        state, choice, action, clean_reward, next_state, stage, terminated, truncated, ids, following = (
+            column.reshape(-1, *column.shape[2:])[rows]
+            for column in (*r, self.tap.episodes_of(r.stage, ended), following)
         )
-        # Nothing follows the horizon of a finite task. Elsewhere, values carry on past a time limit.
-        terminated = ended if self.task_spec.finite else r.terminated
-        rewards = self.tap(steps).astype(np.float32)
-        experience = Transitions(r.stage, r.state, r.choice, rewards, r.next_state, terminated)
-        return experience, ended.reshape(length, -1)
+        if self.task_spec.staged:
+            terminated, truncated = terminated | truncated, np.zeros_like(truncated)
+        rewards = self.tap(Steps(state, action, clean_reward, next_state, stage, ids, terminated, truncated))
+        return Transitions(
+            stage, state, choice, rewards.astype(np.float32), next_state, terminated
+        ), following
 
     def snapshot(self) -> dict[str, Any]:
         return {"learner": self.learner.get_state()} | {name: getattr(self, name) for name in self.saved}
@@ -105,8 +115,9 @@ class TunedOffPolicy(Tuned):
         experience, _ = self.collect(config.get_rollout_fragment_length())
         self.replay.add(experience)
         self.observer.update(experience.state)
-        due = self.pace.updates_until(self.tap.steps)
+        due, size = self.pace.updates_until(self.tap.steps), config.total_train_batch_size
         if self.tap.steps >= config.num_steps_sampled_before_learning_starts:
-            for step in due:
-                batch = Batch.of(self.replay.sample(config.total_train_batch_size, self.rng), self.observer)
-                self.figures = self.learner.learn(batch, step, self.rng)
+            at_once = ceil(_NUMBERS_AT_ONCE / (size * experience.state[0].size))
+            for steps in (due[first : first + at_once] for first in range(0, len(due), at_once)):
+                batches = Batch.of(self.replay.sample(len(steps) * size, self.rng), self.observer)
+                self.figures = self.learner.learn(batches, steps, self.rng)

@@ -1,21 +1,19 @@
 """DQN with a compiled learner. The loss is RLlib's, differentiated by hand."""
 
-from collections.abc import Iterator
 from functools import partial
-from math import inf
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from ray.rllib.algorithms.dqn import DQN
 from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 
 from victims.rllib.base import Linears, linears
-from victims.rllib.kernels.adam import Adam
-from victims.rllib.kernels.mlp import Mlp
+from victims.rllib.kernels import dqn as compiled
+from victims.rllib.kernels.losses import Replayed
 from victims.rllib.settings.options import scheduled
 from victims.rllib.tuned.algorithm import TunedOffPolicy
-from victims.rllib.tuned.experience import Batch
-from victims.rllib.tuned.learner import Parameters, huber
+from victims.rllib.tuned.learner import Parameters
 from victims.rllib.tuned.off_policy import TargetLearner
 from victims.rllib.tuned.runner import Explorer
 
@@ -24,59 +22,35 @@ def policy_layers(module: Any) -> Linears:
     return linears(module.encoder, module.af)
 
 
-def _draw_greedy(
-    q: Mlp, actions: int, epsilons: Iterator[float], inputs: np.ndarray, rng: np.random.Generator
+def _strays(
+    epsilon: Float[np.ndarray, "time"], rng: np.random.Generator, shape: tuple[int, ...]
 ) -> np.ndarray:
-    draws = rng.random((2, len(inputs)))
-    return np.where(
-        draws[0] < next(epsilons), (draws[1] * actions).astype(np.int64), q(inputs)[:, :actions].argmax(1)
-    )
+    """Noise that, with probability `epsilon`, puts a random action's score above all others."""
+    draws = rng.random((2, *shape[:2], 1))
+    drawn = (draws[1] * shape[2]).astype(int) == np.arange(shape[2])
+    return np.where(drawn & (draws[0] < epsilon[:, None, None]), np.inf, 0)
 
 
 class DqnLearner(TargetLearner, DQNTorchLearner):
     def build(self) -> None:
         super().build()
-        config, module = self.config, self.torch_module
-        self.actions = int(module.action_space.n)
-        self.parameters, self.target_parameters = self._network(""), self._network("_target_")
-        (self.q,), (self.target,) = self.parameters.networks, self.target_parameters.networks
-        self.parts = {"all": self.parameters}
-        self.optimizers = {"all": Adam(len(self.parameters.weights), 1e-8, config.grad_clip)}
-        # The outputs times this are Q. With dueling, they are the advantages and then the state's value.
-        self._mixing = np.eye(self.actions, dtype=np.float32)
-        if config.dueling:
-            self._mixing = np.vstack([self._mixing - 1 / self.actions, np.ones(self.actions, np.float32)])
+        config, self.parts, self.rates = self.config, [self._network("")], [self.config.lr]
+        (self.q,), (self.target,) = self.parts[0].networks, self._network("_target_").networks
+        actions, squared = int(self.torch_module.action_space.n), config.td_error_loss_fn == "mse"
+        self._form = compiled.DqnForm(actions, config.double_q, squared)
 
     def _network(self, prefix: str) -> Parameters:
         layers = linears(*(getattr(self.torch_module, prefix + name) for name in ("encoder", "af")))
         if self.config.dueling:
             layers[-1] += linears(getattr(self.torch_module, f"{prefix}vf"))[0]
-        return Parameters(layers, relu=self.relu)
+        return Parameters(self.config, layers)
 
     def explorer(self, steps: np.ndarray) -> Explorer:
-        epsilons = np.full(len(steps), scheduled(self.config.epsilon, steps))
-        return partial(_draw_greedy, self.q, self.actions, iter(epsilons.tolist()))
+        return Explorer(self.q, partial(_strays, np.full(len(steps), scheduled(self.config.epsilon, steps))))
 
-    def learn(self, batch: Batch, steps: int, rng: np.random.Generator) -> dict[str, float]:
-        figures = self.differentiate(batch, rng)
-        self.descend(all=self.current(self.config.lr))
-        self.follow(steps, (self.target_parameters, self.parameters))
-        return figures
-
-    def differentiate(self, batch: Batch, rng: np.random.Generator) -> dict[str, float]:
-        """Sets the gradient, and returns the loss."""
-        config, rows = self.config, np.arange(len(batch.choice))
-        later = self.target(batch.next_inputs) @ self._mixing
-        best = (self.q(batch.next_inputs)[:, : self.actions] if config.double_q else later).argmax(axis=1)
-        goal = batch.reward + config.gamma * later[rows, best] * ~batch.terminated
-        error = (self.q(batch.inputs) @ self._mixing)[rows, batch.choice] - goal
-        if config.td_error_loss_fn == "huber":
-            loss, slope = huber(error, 1.0)
-        else:
-            loss, slope = huber(error, inf)
-            loss, slope = 2 * loss, 2 * slope
-        self.q.backward(np.multiply(slope[:, None], self._mixing.T[batch.choice], order="C"))
-        return {"qf_loss": loss}
+    def update_on(self, data: Replayed, rng: np.random.Generator) -> dict[str, float]:
+        q, target = (mlp.network(data.inputs.shape[1]) for mlp in (self.q, self.target))
+        return {"qf_loss": compiled.update(q, target, self.parts[0].adam, self._form, data)}
 
 
 class TunedDQN(TunedOffPolicy, DQN):

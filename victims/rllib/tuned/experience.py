@@ -3,24 +3,33 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Bool, Float
 
 from envs.steps import Transitions
-from victims.rllib.task_spec import Observer
+from victims.rllib.task_spec import Observer, TaskSpec
 
 
 class Batch(NamedTuple):
-    inputs: Float[np.ndarray, "step input"]
-    choice: Shaped[np.ndarray, "step ..."]
+    inputs: Float[np.ndarray, "step number"]
+    """As `Observer.compact` gives them."""
+    choice: Float[np.ndarray, "step action"]
     reward: Float[np.ndarray, "step"]
-    next_inputs: Float[np.ndarray, "step input"]
+    next_inputs: Float[np.ndarray, "step number"]
     terminated: Bool[np.ndarray, "step"]
 
     @staticmethod
     def of(steps: Transitions, observer: Observer) -> "Batch":
-        """Buffers hold states, and not network inputs, which can be far larger and whose scaling can change."""
-        inputs, next_inputs = observer(steps.stage, steps.state), observer(steps.stage + 1, steps.next_state)
+        """Buffers hold states, and not network inputs, which can be larger and whose scaling can change."""
+        inputs = observer.compact(steps.stage, steps.state)
+        next_inputs = observer.compact(steps.stage + 1, steps.next_state)
         return Batch(inputs, steps.action, steps.reward, next_inputs, steps.terminated)
+
+    @staticmethod
+    def blank(task_spec: TaskSpec) -> "Batch":
+        """One step of zeros."""
+        inputs = np.zeros((1, task_spec.observer.ones or task_spec.observer.inputs), np.float32)
+        choice = np.zeros((1, *(task_spec.choice_space.shape or (1,))), np.float32)
+        return Batch(inputs, choice, np.zeros(1, np.float32), inputs, np.ones(1, bool))
 
 
 class Replay:
