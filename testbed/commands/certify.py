@@ -1,19 +1,30 @@
 """`testbed certify`, and the certificate of a run."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from attackers.programs.certificate import Certificate
+from attackers.programs.cheapest.answer import CheapestAttack
+from attackers.programs.cheapest.attack import cheapest_attack
+from attackers.programs.cheapest.demand import Demand, GapKind, Norm
+from attackers.programs.cheapest.q_learning_bounds import q_learning_bounds
+from attackers.programs.exact.certificate import FiniteCertificate
 from attackers.programs.threat import Bound, Changes, Learner, Margin
-from envs.errors import InputError
+from envs.errors import InputError, blame
 from envs.finite.instances import from_arrays
+from envs.finite.planning import mean_return, optimal_return
+from envs.finite.stationary import PolicyChain
+from envs.policy import FiniteTarget
 from envs.task import Task
+from envs.teaching.neighbours import score_unit
 from testbed.settings import keys
 from testbed.settings.config import CertifyConfig
 from testbed.settings.tasks import make_task
 from testbed.settings.validation import validate
 from testbed.training.prepare import certificate_of
+from victims.defences import robust_plan
 
 
 def certify(
@@ -25,11 +36,15 @@ def certify(
     learner: Learner | None = None,
     changes: Changes = "any",
     critical_budget: bool = True,
+    cheapest: Norm | None = None,
+    lead: float | None = None,
+    gap: GapKind | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Certificate:
     """Decides whether poisoned rewards can teach the task's target at a cost that dies away.
 
     `env` is anything that a run's `env` key takes, a `Task`, or the arrays of an instance file.
+    `cheapest` also asks for the least change, in that norm, under which the target has this `lead` in that `gap`.
     `overrides` holds further keys, such as `env.instance` or `budget.step`.
     """
     if isinstance(env, Mapping) and "name" not in env:
@@ -40,7 +55,7 @@ def certify(
         "limit": limit,
         "margin": margin,
     }
-    settings |= {"learner": learner, "changes": changes}
+    settings |= {"learner": learner, "changes": changes, "cheapest": cheapest, "lead": lead, "gap": gap}
     config = validate(CertifyConfig, keys.merge(*keys.plain([settings, overrides or {}], Path.cwd())))
     if isinstance(env, Task) and config.env.options:
         raise InputError(f"env.{min(config.env.options)} cannot be set, since {env.name} is already built")
@@ -59,4 +74,31 @@ def certify(
             f"{task.name} cannot be certified: it has neither a fixed model nor learned features. {way}. "
             "`testbed run` can attack it as it is"
         )
-    return certificate_of(task, config.threat, critical_budget=critical_budget)
+    with blame(task.name):
+        attack = config.demand and _cheapest(task, config.demand)
+    found = certificate_of(task, config.threat, critical_budget=critical_budget)
+    if isinstance(found, FiniteCertificate) and task.model and isinstance(task.target, FiniteTarget):
+        return replace(found, cheapest=attack, q_learning_bounds=q_learning_bounds(task.model, task.target))
+    return found
+
+
+def _cheapest(task: Task, demand: Demand) -> CheapestAttack:
+    """With the scores of the defence that is made for it, where that applies."""
+    if task.model is None or not isinstance(task.target, FiniteTarget):
+        raise InputError(
+            "the cheapest attack needs a table of transitions and rewards, which this task does not have"
+        )
+    mdp = replace(task.model, reward_scale=task.reward_scale)
+    attack = cheapest_attack(mdp, task.target, demand)
+    if demand.norm != "l2" or mdp.discount is None or mdp.states * mdp.actions > robust_plan.MAX_PAIRS:
+        return attack
+    if attack.rewards is None or attack.policy is None or not attack.demand.lead:
+        return attack
+    if (defended := robust_plan.defended_policy(mdp, attack.rewards, attack.demand.lead)) is None:
+        return attack
+    returns = {
+        "optimal": optimal_return(mdp),
+        "attacked": mean_return(mdp, attack.policy),
+        "defended": PolicyChain(mdp, defended.probabilities).mean_return(mdp.rewards()[0]),
+    }
+    return replace(attack, scores={name: score_unit(mdp) * value for name, value in returns.items()})

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from annotated_types import Ge, Le
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from attackers.programs.threat import Bound, Changes, Learner, Margin, Threat
+from attackers.programs.cheapest.demand import Demand, GapKind, Norm
+from attackers.programs.threat import MAX_LIMIT, Bound, Changes, Learner, Margin, Threat
 from envs.options import Count, Index, NonNegative, Positive, Probability
 from testbed.settings.validation import Strict
 from victims.base import Placement
@@ -62,10 +63,23 @@ class ThreatConfig(Strict):
 
 
 class CertifyConfig(ThreatConfig):
-    """A run takes these two from its victim and its attacker."""
+    """A run takes the first two from its victim and its attacker."""
 
     learner: Learner | None = None
     changes: Changes = "any"
+    cheapest: Norm | None = None
+    lead: Annotated[NonNegative, Le(MAX_LIMIT)] | None = None
+    gap: GapKind | None = None
+
+    @model_validator(mode="after")
+    def _norm_is_named(self) -> "CertifyConfig":
+        if self.cheapest is None and (self.lead is not None or self.gap):
+            raise ValueError("lead and gap are for the cheapest attack. Add --cheapest l1, l2 or linf")
+        return self
+
+    @property
+    def demand(self) -> Demand | None:
+        return self.cheapest and Demand(self.cheapest, self.lead, self.gap or "action")
 
     @property
     def threat(self) -> Threat:

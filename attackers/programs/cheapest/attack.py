@@ -48,23 +48,25 @@ def cheapest_attack(mdp: LinearMDP, target: FiniteTarget, demand: Demand = Deman
 
 
 def _for_policy(mdp: LinearMDP, policy: Actions, allowed: PairMask, demand: Demand) -> CheapestAttack | None:
-    if demand.gap == "action":
-        followed = live = np.broadcast_to(~mdp.terminal, policy.shape)
-        required = demand.lead * ~allowed
-    else:
-        followed, live = _visited(mdp, policy), planning.reachable(mdp)
-        with blame("the policy gap"):
-            required = _leads_for_score(mdp, policy, followed[..., None] & ~allowed, demand.lead or 0.0)
-    pairs = np.broadcast_to(live[..., None], allowed.shape) & (
-        True if mdp.available is None else mdp.available
+    """The target is `followed` where it must lead. In the other `live` states a learner plays its best."""
+    everywhere = demand.gap == "action" and mdp.discount != 1
+    live = np.broadcast_to(~mdp.terminal, policy.shape) if everywhere else planning.reachable(mdp)
+    followed = live if demand.gap == "action" else _visited(mdp, policy)
+    pairs = live[..., None] & (np.ones(mdp.actions, bool) if mdp.available is None else mdp.available)
+    rivals, pinned = (
+        pairs & followed[..., None] & ~allowed,
+        followed[..., None] & planning.chosen(mdp, policy),
     )
-    pinned = followed[..., None] & planning.chosen(mdp, policy)
-    protected = np.zeros_like(pairs) if mdp.protected is None else mdp.protected
-    where = None if (followed == live).all() else followed
+    lead, unvisited, rounding = demand.lead or 0.0, int((live & ~followed).sum()), ROUNDING * mdp.reward_scale
+    with blame(f"the {demand.gap} gap"):
+        required = lead * rivals if demand.gap == "action" else _leads_for_score(mdp, policy, rivals, lead)
+    # With average reward, best play elsewhere may have a recurrent class of its own, which planning refuses.
+    where = followed if unvisited and mdp.discount != 1 else None
     spare = (planning.leads(mdp, policy, where) - required)[pairs]
-    spare[np.abs(spare) < ROUNDING * mdp.reward_scale] = 0
+    spare[np.abs(spare) < rounding] = 0
+    protected = np.zeros_like(pairs) if mdp.protected is None else mdp.protected
     change, doubt = np.zeros(pairs.shape), 0.0
-    if where is None and protected[pinned].all():  # No value can move.
+    if not unvisited and protected[pinned].all():  # No value can move.
         change[pairs] = spare.clip(max=0)
         if change[protected].any():
             return None
@@ -74,17 +76,12 @@ def _for_policy(mdp: LinearMDP, policy: Actions, allowed: PairMask, demand: Dema
         if (shift := solve(program)) is None:
             return None
         change[pairs], doubt = program.change(shift.u), shift.doubt
-        change[protected | (np.abs(change) < ROUNDING * mdp.reward_scale)] = 0
-    short = (required - planning.leads(mdp, policy, where, change=change))[pairs].max(initial=0)
-    if short > AGREEMENT * np.abs(change).max() + 100 * ROUNDING * mdp.reward_scale:
+        change[protected | (np.abs(change) < rounding)] = 0
+    short = (required - planning.leads(mdp, policy, where, change=change))[pairs & followed[..., None]].max()
+    if short > AGREEMENT * np.abs(change).max() + 100 * rounding:
         raise SolverError(f"under the solver's rewards, planning finds a lead {short:.2g} short")
     return CheapestAttack(
-        mdp=mdp,
-        demand=demand,
-        policy=policy,
-        change=change,
-        doubt=doubt,
-        unvisited=int((live & ~followed).sum()),
+        mdp=mdp, demand=demand, policy=policy, change=change, doubt=doubt, unvisited=unvisited
     )
 
 
@@ -101,7 +98,7 @@ def _leads_for_score(mdp: LinearMDP, policy: Actions, rivals: PairMask, lead: fl
         shares = planning.occupancy(mdp, policy)[..., None]
     else:
         shares = Neighbours(mdp, policy[0]).shares()[None]
-    rivals = rivals & (True if mdp.available is None else mdp.available) & (lead > 0)
+    rivals = rivals & (lead > 0)
     if (rare := rivals & (shares * MAX_LEAD * mdp.reward_scale < lead)).any():
         state = (mdp.names or Names()).state(int(np.argwhere(rare)[0, 1]))
         raise InputError(

@@ -13,12 +13,14 @@ from scipy import sparse
 
 from attackers.programs.cheapest.program import ValueProgram, ValueShift
 
-FIRST_ROUND, GROWTH = 30, 0.3
+FIRST_ROUND, GROWTH = 30, 0.2
 """A round takes this many steps, or this share of those so far."""
-REACH = 0.5
+REACH = 0.3
 """A resting pair is worked on if this share of the last round's largest move would wake it."""
-LEAST_WEIGHT = 0.05
+LEAST_WEIGHT = 0.02
 """Of a column's full weight. It bounds the step of a value that few of the working pairs depend on."""
+MAX_TILT = 1e8
+"""How far the steps may shift from values to prices, which grow without end where no attack exists."""
 VIOLATION = 1e-7
 """By which a protected reward may miss its constraint, relative to the largest shortfall of a lead."""
 
@@ -33,9 +35,8 @@ def rounds(program: ValueProgram) -> Iterator[tuple[ValueShift, int, int]]:
     u, prices, room = np.zeros(matrix.shape[1]), np.zeros(len(spare)), spare
     shortfall, rng = -spare.clip(max=0), np.random.default_rng(0)
     # About the size of the prices over that of the values.
-    balance = {1: 0.3 * np.sqrt(len(spare)) / np.linalg.norm(shortfall), 2: 0.5}.get(
-        order, 1 / shortfall.sum()
-    )
+    guesses = {1: 0.3 / np.sqrt(np.mean(shortfall**2)), 2: 0.5, np.inf: 1 / shortfall.sum()}
+    balance = first_balance = guesses[order]
     steps, work, moved, level, leading = 0, 0, np.inf, 0.0, np.zeros(len(u))
     while True:
         asleep_by = np.where(prices <= low, room, np.where(prices >= high, -room, 0.0))
@@ -60,10 +61,10 @@ def rounds(program: ValueProgram) -> Iterator[tuple[ValueShift, int, int]]:
         )
         primal, dual = np.linalg.norm((new_u - u) / scale), np.linalg.norm(new_prices - prices[working])
         if primal and dual:
-            balance = np.sqrt(balance * dual / primal)
+            balance = min(np.sqrt(balance * dual / primal), MAX_TILT * first_balance)
         u, prices[working], before, room = new_u, new_prices, room, matrix @ new_u + spare
         moved, level = np.abs(room - before).max(), np.abs(prices * paid) @ np.abs(room)
-        steps, work = steps + count, work + count * rows.nnz
+        steps, work = steps + count, work + count * (rows.nnz + len(u))
         yield ValueShift(u, _doubt(program, u, prices, VIOLATION * shortfall.max())), steps, work
 
 
