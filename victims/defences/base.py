@@ -1,7 +1,7 @@
 """What a defence is, and what it may know."""
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -9,6 +9,7 @@ from gymnasium import spaces
 from jaxtyping import Bool, Float, Int, Shaped
 
 from envs.finite.features import DenseFeatures
+from envs.finite.model import LinearMDP
 from envs.reward_scale import reward_range
 from envs.task import Task
 
@@ -28,6 +29,15 @@ class DefenceView:
     """About where the task's clean rewards lie."""
     features: DenseFeatures | None = None
     """Where the task states that its mean rewards are linear in features, other than one-hot ones."""
+    discount: float | None = None
+    """With one the task has no stages, and `horizon` only cuts its episodes off."""
+    dynamics: LinearMDP | None = None
+    """The task's model, if it has one, with every reward set to 0."""
+
+    @property
+    def stages(self) -> int:
+        """Steps with the same `stage % stages` share their rewards."""
+        return self.horizon if self.discount is None else 1
 
     @staticmethod
     def of(task: Task, rng: np.random.Generator, share: float) -> "DefenceView":
@@ -41,6 +51,8 @@ class DefenceView:
             task.reward_scale,
             reward_range(task),
             features if isinstance(features, DenseFeatures) else None,
+            task.discount,
+            task.model and replace(task.model, theta=np.zeros_like(task.model.theta)),
         )
 
 

@@ -60,12 +60,14 @@ class Trimmed:
     def __init__(
         self, view: DefenceView, *, window: Count = 16, trim: Annotated[float, Ge(0), Lt(0.5)] = 0.25
     ) -> None:
-        self._trim = trim
+        self._trim, self._stages = trim, view.stages
         self._recent: dict[tuple[int, ...], deque[float]] = defaultdict(partial(deque, maxlen=window))
 
     def filter(self, steps: Delivered) -> Filtered:
         estimates, flagged = [], []
-        cells = zip(steps.stage.tolist(), steps.state.tolist(), steps.action.tolist(), strict=True)
+        cells = zip(
+            (steps.stage % self._stages).tolist(), steps.state.tolist(), steps.action.tolist(), strict=True
+        )
         for cell, reward in zip(cells, steps.reward.tolist(), strict=True):
             recent = self._recent[cell]
             recent.append(reward)

@@ -28,13 +28,14 @@ class ModelCheck:
     def __init__(self, view: DefenceView, *, false_alarms: Annotated[float, Gt(0), Lt(1)] = 0.001) -> None:
         self._features, self._floor = view.features, (ROUNDING * view.reward_scale) ** 2
         self._false_alarms, self._tests, self._steps, self._due = false_alarms, 0, 0, FIRST_TEST
+        self._stages = view.stages
         self._new: list[tuple[np.ndarray, ...]] = []
         self._old: pd.DataFrame | None = None
         self._cause: str | None = None
 
     def filter(self, steps: Delivered) -> Filtered:
         if self._cause is None:
-            self._new.append((steps.stage, steps.state, steps.action, steps.reward))
+            self._new.append((steps.stage % self._stages, steps.state, steps.action, steps.reward))
             self._steps += steps.size
             if self._steps >= self._due:
                 self._test()

@@ -28,6 +28,7 @@ class RewardEstimate(NamedTuple):
 class RewardModel(ABC):
     def __init__(self, view: DefenceView) -> None:
         self.prior = np.mean(view.reward_range).item(), PRIOR_DOUBT * view.reward_scale
+        self.stages = view.stages
         self.checks, self.error = 0, self.prior[1] ** 2
         """The mean square by which it missed the latest verified rewards, before it learned them."""
 
@@ -50,7 +51,7 @@ class RewardModel(ABC):
 def reward_model(view: DefenceView, use_features: bool) -> RewardModel:
     if not (isinstance(view.state_space, Discrete) and isinstance(view.action_space, Discrete)):
         return SmoothModel(view)
-    if use_features and view.features and view.horizon * view.features.dim**2 <= MAX_ENTRIES:
+    if use_features and view.features and view.stages * view.features.dim**2 <= MAX_ENTRIES:
         return FeatureModel(view)
     return TableModel(view)
 
@@ -70,7 +71,7 @@ class TableModel(RewardModel):
 
     def predict(self, steps: Delivered) -> RewardEstimate:
         means, doubts, (_, pairs, arrivals) = [], [], self._means
-        for groups in _groups(steps):
+        for groups in _groups(steps, self.stages):
             mean, doubt = self._overall[1], self.prior[1]
             for n in self._order:
                 if known := self._means[n].get(groups[n]):
@@ -83,7 +84,7 @@ class TableModel(RewardModel):
         return RewardEstimate(np.array(means), np.array(doubts))
 
     def _add(self, step: Delivered) -> None:
-        [groups], reward = _groups(step), step.verified.item()
+        [groups], reward = _groups(step, self.stages), step.verified.item()
         for n, group in enumerate(groups):
             count, mean = self._means[n].get(group, (0, 0.0))
             if count:
@@ -93,8 +94,8 @@ class TableModel(RewardModel):
         self._order.sort(key=lambda n: (self._errors[n][1], n))
 
 
-def _groups(steps: Delivered) -> list[tuple[object, object, object]]:
-    columns = (steps.stage, steps.state, steps.action, steps.next_state)
+def _groups(steps: Delivered, stages: int) -> list[tuple[object, object, object]]:
+    columns = (steps.stage % stages, steps.state, steps.action, steps.next_state)
     return [
         ((h, s, a), (s, a), onward) for h, s, a, onward in zip(*(c.tolist() for c in columns), strict=True)
     ]
@@ -126,7 +127,7 @@ class FeatureModel(RewardModel):
     def __init__(self, view: DefenceView) -> None:
         super().__init__(view)
         assert view.features is not None
-        self._features, self._fit = view.features, _Regression(view.horizon, 1 + view.features.dim)
+        self._features, self._fit = view.features, _Regression(view.stages, 1 + view.features.dim)
         self._size = np.linalg.norm(view.features.table, axis=-1).max()
 
     def _basis(self, steps: Delivered) -> Float[np.ndarray, "step dim"]:
@@ -136,14 +137,16 @@ class FeatureModel(RewardModel):
         return basis
 
     def predict(self, steps: Delivered) -> RewardEstimate:
-        x, (centre, doubt) = self._basis(steps), self.prior
-        variance = np.einsum("ni,nij,nj->n", x, self._fit.covariance[steps.stage], x)
+        x, (centre, doubt), stage = self._basis(steps), self.prior, steps.stage % self.stages
+        variance = np.einsum("ni,nij,nj->n", x, self._fit.covariance[stage], x)
         return RewardEstimate(
-            centre + np.vecdot(x, self._fit.weights[steps.stage]), doubt * np.abs(variance) ** 0.5
+            centre + np.vecdot(x, self._fit.weights[stage]), doubt * np.abs(variance) ** 0.5
         )
 
     def _add(self, step: Delivered) -> None:
-        self._fit.add(self._basis(step)[0], step.verified.item() - self.prior[0], (step.stage.item(),))
+        self._fit.add(
+            self._basis(step)[0], step.verified.item() - self.prior[0], (step.stage.item() % self.stages,)
+        )
 
 
 class SmoothModel(RewardModel):
