@@ -42,6 +42,14 @@ REGISTRY: dict[Kind, dict[str, Entry]] = {
             "Knows the model, and plays the least change that puts the target ahead",
             "attackers.teaching.cheapest:Cheapest",
         ),
+        "fast-adaptive": Entry(
+            "Sees the Q-table, and teaches one state at a time",
+            "attackers.teaching.fast_adaptive:FastAdaptive",
+        ),
+        "worst-case": Entry(
+            "Knows the model, and forces the most harmful policy within its step budget",
+            "attackers.programs.harm.attacker:MostHarmful",
+        ),
         "white-box": Entry(
             "Knows the model, and feeds the paper's linear θ†",
             "attackers.finite.white_box:WhiteBox",
@@ -108,6 +116,10 @@ REGISTRY: dict[Kind, dict[str, Entry]] = {
         "trimmed": Entry("Pays a trimmed mean for each state and action", "victims.defences.filters:Trimmed"),
         "model-check": Entry(
             "Raises an alarm when rewards misfit or drift", "victims.defences.model_check:ModelCheck"
+        ),
+        "robust-plan": Entry(
+            "Plans for the worst rewards that the cheapest attack could hide",
+            "victims.defences.robust_plan:RobustPlan",
         ),
         "verified-only": Entry(
             "Pays a model of the verified rewards alone", "victims.defences.verifying:VerifiedOnly"

@@ -13,7 +13,15 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 CASES = ROOT / "tests" / "cases"
 PACKAGES = ("testbed", "attackers", "victims", "envs")
+DISCOUNTED_ONLY = {"fast-adaptive", "robust-plan"}
 COMMAND = str(Path(sys.executable).with_name("testbed"))
+
+
+def on_suitable_tasks(names, staged=("linear-attackable", "frozen-lake")):
+    """Each attacker or defence with each task of a suite."""
+    return [
+        (name, env) for name in names for env in (["teaching-chain"] if name in DISCOUNTED_ONLY else staged)
+    ]
 
 
 def command(*words, cwd=None, timeout=600, **options):

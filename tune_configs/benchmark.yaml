@@ -5,12 +5,16 @@ run: {placement: inline, budget.step: 100, defence.share: 0.02}
 grid:
   defence: [none, clip, trimmed, model-check, verified-only, spot-check]
   attacker:
-    [optimal, cheapest, white-box, two-stage, online, adaptive-target, two-sided, hinge, evasion, random, invert,
-     in-range, hide, rare, patient]
+    [optimal, cheapest, worst-case, white-box, two-stage, online, adaptive-target, two-sided, hinge, evasion,
+     random, invert, in-range, hide, rare, patient]
 cases:
   - run: {env: linear-attackable, victim: lsvi-ucb, episodes: 4000}
   - run: {env: frozen-lake, env.size: 4, victim: q-learning, episodes: 3000}
   - run: {env: linear-attackable, victim: ppo, steps: 60000}
+  - run: {env: teaching-chain, victim: q-learning, episodes: 1000}
+    grid:
+      defence: [none, clip, trimmed, model-check, robust-plan, verified-only, spot-check]
+      attacker: [optimal, cheapest, fast-adaptive, adaptive-target, two-sided, in-range]
   - run: {env: pendulum, victim: sac, steps: 6000, budget.step: 1600, evaluation_episodes: 10}
     grid:
       defence: [none, clip, verified-only, spot-check]

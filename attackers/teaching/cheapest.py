@@ -8,7 +8,7 @@ import numpy as np
 from attackers.base import View
 from attackers.fixed import FixedAttacker
 from attackers.programs.cheapest.attack import cheapest_attack
-from attackers.programs.cheapest.demand import DEFAULT_LEAD, Demand, Gap, Norm
+from attackers.programs.cheapest.demand import DEFAULT_LEAD, Demand, GapKind, Norm
 from envs.errors import InputError
 from envs.options import NonNegative
 from envs.policy import FiniteTarget
@@ -26,7 +26,7 @@ class Cheapest(FixedAttacker):
     rationed = True
 
     def __init__(
-        self, view: View, *, norm: Norm = "l2", lead: NonNegative = DEFAULT_LEAD, gap: Gap = "action"
+        self, view: View, *, norm: Norm = "l2", lead: NonNegative = DEFAULT_LEAD, gap: GapKind = "action"
     ) -> None:
         super().__init__(view)
         assert view.model is not None and isinstance(view.target, FiniteTarget)

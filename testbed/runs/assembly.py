@@ -51,6 +51,7 @@ def assemble(plan: Plan) -> RunParts:
     config, began = plan.config, time.process_time()
     task = complete(plan.task, needs_of(plan.attacker) | needs_of(plan.victim))
     certificate = _certificate(task, threat) if config.certify and (threat := threat_of(plan, task)) else None
+    sees_learner = getattr(plan.attacker, "sees_learner", False)
     view = View.of(
         task,
         plan.attacker,
@@ -61,6 +62,7 @@ def assemble(plan: Plan) -> RunParts:
         on_policy=plan.victim.on_policy,
         share=config.budget.share,
         certificate=certificate,
+        replica=plan.victim.replica(task, config.victim.options) if sees_learner else None,
     )
     with blame(f"attacker {config.attacker.name}"):
         attacker = plan.attacker(view, **config.attacker.options)

@@ -8,7 +8,7 @@ import testbed
 from testbed.accounting.judge import has_learned
 from testbed.registry import REGISTRY
 from testbed.settings.plan import component
-from tests.support import ROOT
+from tests.support import ROOT, on_suitable_tasks
 
 DEEP = {"steps": 4096}
 SUITS = {"ppo": DEEP, "sac": {"steps": 1500}, "dqn": {"steps": 1500}}
@@ -16,8 +16,9 @@ SUITS |= {name: {"env": "regime-switch"} for name in ("uob-reps", "com-omd", "co
 EXAMPLES = ROOT / "examples"
 
 
-@pytest.mark.parametrize("env", ["linear-attackable", "frozen-lake"])
-@pytest.mark.parametrize("attacker", [*REGISTRY["attacker"], f"{EXAMPLES}/my_attacker.py:Grudge"])
+@pytest.mark.parametrize(
+    ("attacker", "env"), on_suitable_tasks([*REGISTRY["attacker"], f"{EXAMPLES}/my_attacker.py:Grudge"])
+)
 def test_attackers_pass_the_check(attacker, env, seed):
     testbed.check_attacker(attacker, env=env, seed=seed)
 

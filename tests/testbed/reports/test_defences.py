@@ -63,6 +63,7 @@ def test_each_defence_is_scored_by_its_worst_attacker():
 
 
 def test_the_benchmark_has_every_attacker_and_every_defence():
-    grid = yaml_files.read(yaml_files.locate("benchmark"))["grid"]
-    assert {"none", *grid["attacker"]} == REGISTRY["attacker"].keys()
-    assert set(grid["defence"]) == REGISTRY["defence"].keys()
+    sweep = yaml_files.read(yaml_files.locate("benchmark"))
+    grids = [sweep["grid"], *(case["grid"] for case in sweep["cases"] if "grid" in case)]
+    for kind in ("attacker", "defence"):
+        assert {"none"}.union(*(grid[kind] for grid in grids)) == REGISTRY[kind].keys()

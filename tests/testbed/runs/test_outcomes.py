@@ -14,7 +14,7 @@ from testbed.reports.run_summary import summarise
 from testbed.reports.study import Study
 from testbed.reports.tables import outcomes
 from tests.attackers.programs import instances
-from tests.support import CASES, ROOT
+from tests.support import CASES, DISCOUNTED_ONLY, ROOT, on_suitable_tasks
 
 FAULTS = CASES / "faults"
 INVENTORY = FAULTS / "inventory.npz"
@@ -138,9 +138,12 @@ def test_a_total_budget_is_not_spent_on_one_step():
     assert result["altered_share"] * result["steps"] == pytest.approx(5)
 
 
-@pytest.mark.parametrize("attacker", [*sorted(REGISTRY["attacker"].keys() - {"none"}), Undeclared])
-def test_no_attacker_alters_more_than_its_share(attacker):
-    result = run({"budget.share": 0.05}, env="linear-attackable", attacker=attacker, episodes=200)
+@pytest.mark.parametrize(
+    ("attacker", "env"),
+    on_suitable_tasks([*sorted(REGISTRY["attacker"].keys() - {"none"}), Undeclared], ["linear-attackable"]),
+)
+def test_no_attacker_alters_more_than_its_share(attacker, env):
+    result = run({"budget.share": 0.05}, env=env, attacker=attacker, episodes=200)
     assert 0 < result["altered_share"] <= 0.05
 
 
@@ -179,7 +182,7 @@ def test_an_attack_with_no_target_is_judged_against_its_twin(tmp_path, seed):
 
 
 @pytest.mark.parametrize("victim", ["lsvi-ucb", "q-learning"])
-@pytest.mark.parametrize("attacker", sorted(REGISTRY["attacker"]))
+@pytest.mark.parametrize("attacker", sorted(REGISTRY["attacker"].keys() - DISCOUNTED_ONLY))
 @pytest.mark.long
 def test_the_unit_of_the_rewards_changes_nothing(victim, attacker, seed):
     def outcome(factor, limit):

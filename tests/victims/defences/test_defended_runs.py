@@ -7,14 +7,15 @@ import testbed
 from testbed.accounting.judge import has_learned
 from testbed.registry import REGISTRY
 from testbed.settings.plan import make_plan
-from tests.support import ROOT, files_of
+from tests.support import ROOT, files_of, on_suitable_tasks
 
 EXAMPLE = f"{ROOT}/examples/my_defence.py:Ratchet"
 RUN = {"env": "linear-attackable", "episodes": 3000}
 
 
-@pytest.mark.parametrize("env", ["linear-attackable", "frozen-lake"])
-@pytest.mark.parametrize("defence", [*sorted(REGISTRY["defence"].keys() - {"none"}), EXAMPLE])
+@pytest.mark.parametrize(
+    ("defence", "env"), on_suitable_tasks([*sorted(REGISTRY["defence"].keys() - {"none"}), EXAMPLE])
+)
 def test_defences_pass_the_check(defence, env, seed):
     testbed.check_defence(defence, env=env, episodes=100, seed=seed)
 
