@@ -19,6 +19,8 @@ from envs.finite.planning import Actions
 
 LEAD_SHARE = 0.01
 """Of the step budget: the default lead."""
+NEARLY = 0.99
+"""Of the lead that was asked for: what counts as that lead, given rounding."""
 HEATS = (1.0, 1.0, 0.2, 0.3, 0.5, 2.0, 0.1, 1.0, 0.2, 0.5)
 """The first temperature of each search, as far as the work allows. Every other one starts from the best so far."""
 
@@ -69,23 +71,26 @@ def most_harmful(
 
     def best_of(changes: Iterable[PairTable], *known: HarmfulAttack) -> HarmfulAttack:
         found = chain(known, (_response(mdp, change) for change in changes))
-        return min(found, key=lambda attack: (attack.lead < 0.99 * lead, attack.clean_return))
+        return min(found, key=lambda attack: (attack.lead < NEARLY * lead, attack.clean_return))
 
     start, rounds = (0 * reach if start is None else start).clip(*roomy), rounds_within(mdp, work)
     best = best_of([_settled(mdp, start, box, lead)])
+    if solved := worst_change(mdp, box, lead):
+        best = best_of([solved[0]], best)
+        if solved[1] and best.lead >= NEARLY * lead:
+            return best
     for n, heat in enumerate(HEATS[: rounds // ROUNDS[1] or 1]):
         changes = descend(mdp, roomy, mdp.rewards(), start, heat, rounds)
         best = best_of((_settled(mdp, change, box, lead) for change in changes), best)
         start = (best.change if n % 2 == 0 else rng.uniform(-reach, reach)).clip(*roomy)
-    exact = worst_change(mdp, box, lead)
-    return best if exact is None else best_of([exact], best)
+    return best
 
 
 def _settled(mdp: LinearMDP, change: PairTable, box: RewardBox, lead: float) -> PairTable:
     """The most harmful change that leaves every state the value that it has under `change`."""
     q = planning.q_values(mdp, change=change)
     needed = change + q.max(axis=2, keepdims=True) - q
-    close = needed - box.low < 0.99 * lead
+    close = needed - box.low < NEARLY * lead
     forceable = (needed <= box.high) & (close.sum(axis=2, keepdims=True) == close)
     forceable |= planning.chosen(mdp, q.argmax(axis=2))
     policy = planning.optimal_policy(replace(mdp, theta=-mdp.theta, available=forceable))
