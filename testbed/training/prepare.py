@@ -10,6 +10,8 @@ import numpy as np
 
 from attackers.programs.certificate import Certificate
 from attackers.programs.certify import certify_task
+from attackers.programs.estimated.certificate import certify_estimated
+from attackers.programs.estimated.tally import EstimatedMDP
 from attackers.programs.threat import Threat
 from envs.continuous.recipe import ContinuousRecipe, needs_guide, transitions
 from envs.errors import InputError, blame
@@ -23,6 +25,7 @@ from envs.steps import Steps
 from envs.task import Task
 from testbed import progress
 from testbed.training import cache
+from testbed.training.estimates import estimated, intervals_of
 from testbed.training.policies import expert_of, simulator_key, target_of
 
 
@@ -53,6 +56,15 @@ def _complete(task: Task, needs: frozenset[str], _folder: Path | str) -> Task:
     return task
 
 
+def with_model(task: Task) -> Task:
+    """A finite simulator with an estimate as its model, and any other task as it is.
+
+    The estimate has one more state, in which episodes end. It is for programs and attackers: a victim that was
+    given it would learn from the estimate.
+    """
+    return estimated(task, cache.folder()) if task.estimable else task
+
+
 def _policy_key(task: Task, policy: Any) -> str:
     if isinstance(network := getattr(policy, "policy", policy), MlpPolicy):
         return cache.digest(network.weights)
@@ -65,8 +77,10 @@ def key_with_target(task: Task) -> dict[str, Any]:
 
 def certificate_of(task: Task, threat: Threat, *, critical_budget: bool = False) -> Certificate:
     """Trains or loads what it rests on first."""
-    task = complete(task, frozenset({"features"}))
+    task = with_model(complete(task, frozenset({"features"})))
     with blame(task.name):
+        if isinstance(task.model, EstimatedMDP):
+            return certify_estimated(task, threat, intervals_of(task), critical_budget=critical_budget)
         return certify_task(task, threat, stored_samples, critical_budget=critical_budget)
 
 

@@ -1,0 +1,1 @@
+"""A finite model estimated from episodes, and its thresholds with intervals."""
