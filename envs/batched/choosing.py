@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import gymnasium as gym
@@ -28,15 +28,27 @@ BatchMaker = Callable[[int], BatchedEnv]
 
 def batch_of(make_env: Callable[[], gym.Env], count: int) -> BatchedEnv:
     """`count` lanes of a task's `make_env`."""
+    return (fast_form(make_env) or partial(OneByOne, make_env))(count)
+
+
+def fast_form(make_env: Callable[[], gym.Env]) -> BatchMaker | None:
+    """None where the copies must be stepped one by one."""
     if isinstance(make_env, partial) and make_env.func is FiniteEnv:
-        return ModelBatch(make_env().model, count)
-    if isinstance(make_env, Adapter) and make_env.stray_sources is None:
-        with closing(make_env.make()) as env:
-            if make := _own_form(_bare(env, make_env.horizon), make_env):
-                if not (fault := _fault_of(make, make_env)):
-                    return make(count)
-                warn_once(f"{make_env.name} is stepped one copy at a time, since its batched form {fault}.")
-    return OneByOne(make_env, count)
+        return partial(ModelBatch, make_env().model)
+    return _tried_form(make_env) if isinstance(make_env, Adapter) and make_env.stray_sources is None else None
+
+
+@lru_cache(maxsize=2)
+def _tried_form(adapter: Adapter) -> BatchMaker | None:
+    """The runs of one task share the trial."""
+    env = adapter.make()
+    make = _own_form(_bare(env, adapter.horizon), adapter)
+    if make and not (fault := _fault_of(make, adapter)):
+        return make
+    env.close()
+    if make:
+        warn_once(f"{adapter.name} is stepped one copy at a time, since its batched form {fault}.")
+    return None
 
 
 def _bare(env: Any, horizon: int) -> gym.Env:
@@ -98,7 +110,7 @@ def _play_both(batch: BatchedEnv, env: Any, adapter: Adapter) -> tuple[np.ndarra
         own_state, own_reward, *ends, _ = env.step(action)
         stage += 1
         truncated |= stage == adapter.horizon
-        terminated |= truncated and adapter.finite and ends[0]  # As a finite task may report a time limit.
+        terminated |= truncated and adapter.finite and adapter.discount is None
         ours += state, (reward, terminated, terminated or truncated)
         theirs += own_state, (own_reward, ends[0], any(ends))
         stage *= not any(ends)

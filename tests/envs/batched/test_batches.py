@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv, PendulumEnv
 
-from envs.actions import uniform
+from envs.actions import RandomPolicy, uniform
 from envs.batched.base import OneByOne
 from envs.batched.choosing import batch_of
 from envs.batched.classic import ClassicBatch
+from envs.batched.episodes import collect_at_once
 from envs.batched.finite import ModelBatch
 from envs.batched.translated import TranslatedBatch
 from envs.continuous.tasks import mountain_car, pendulum
@@ -19,6 +20,7 @@ from envs.errors import warn_once
 from envs.finite.generators import linear_attackable
 from envs.finite.toy_text import frozen_lake
 from envs.gym_task import from_gymnasium
+from envs.rollout import collect
 from tests.support import ROOT
 
 Thermostat = runpy.run_path(str(ROOT / "examples" / "my_batched_env.py"))["Thermostat"]
@@ -169,3 +171,21 @@ def test_a_models_lanes_draw_from_its_tables(task):
         policy = np.eye(mdp.actions)[(np.arange(mdp.states) + stage + 1) % mdp.actions]
         state, mass = after, mdp.push(stage, mass[:, None] * policy)
     np.testing.assert_allclose(np.bincount(state, minlength=mdp.states) / lanes, mass, atol=0.015)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [from_gymnasium("CartPole-v1", horizon=25), from_gymnasium(Thermostat, horizon=6), frozen_lake(size=4)],
+)
+def test_episodes_played_at_once_are_like_those_played_singly(task):
+    rng = np.random.default_rng(0)
+    policy = RandomPolicy(task.action_space, rng)
+    ours, plain = collect_at_once(task, policy, 300, rng), collect(task.make_env, policy, 300, rng)
+    assert [(c.dtype, c.shape[1:]) for c in ours] == [(c.dtype, c.shape[1:]) for c in plain]
+    last = np.append(ours.stage[1:] == 0, True)
+    assert np.array_equal(ours.episode[last], np.arange(300))
+    assert np.array_equal(ours.terminated | ours.truncated, last)
+    assert np.array_equal(ours.state[1:][~last[:-1]], ours.next_state[~last])
+    for column in ("clean_reward", "terminated", "truncated"):
+        sums = np.array([np.bincount(s.episode, getattr(s, column)) for s in (ours, plain)])
+        assert np.ptp(sums.mean(axis=1)) <= 4 * sums.std() * np.sqrt(2 / 300), column
