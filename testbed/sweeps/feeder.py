@@ -1,6 +1,6 @@
 """Tune's source of trials: batches of the runs that are waiting, and more of them when the sweep grows."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,9 +9,12 @@ from ray.tune.search import Searcher
 
 from testbed import interrupts
 from testbed.launcher import is_embedded
+from testbed.settings.keys import LENGTHS
 from testbed.sweeps.roster import Roster
+from testbed.sweeps.trials import Trial
 from testbed.sweeps.worker import Round, Shared
 
+QUICK = "quick"
 LARGEST_BATCH = 50
 LATER_CPUS = 16
 """A cluster may grow, so its work is cut up for at least this many."""
@@ -22,6 +25,10 @@ Grow = Callable[[], Shared | None]
 
 def planned_cpus() -> int:
     return max(int(ray.cluster_resources().get("CPU", 0)), 1 if is_embedded() else LATER_CPUS)
+
+
+def _workload(trial: Trial) -> str:
+    return repr([trial.settings.get(key) for key in ("env", "victim", *LENGTHS)])
 
 
 class Feeder(Searcher):
@@ -36,15 +43,21 @@ class Feeder(Searcher):
         self.may_grow = False
 
     def batched(self) -> list[list[int]]:
-        """Long runs go first and alone. Quick ones go in batches that shrink, so that all CPUs end together."""
-        trials, numbers = self.shared.trials, sorted(self.roster.waiting)
-        quick = [n for n in numbers if trials[n].quick and trials[n].bundles == [{"CPU": 1}]]
-        batches = [[n] for n in sorted(set(numbers) - set(quick))]
-        cpus, start = planned_cpus(), 0
-        while start < len(quick):
-            size = min(LARGEST_BATCH, 1 + (len(quick) - start) // (4 * cpus))
-            batches.append(quick[start : start + size])
-            start += size
+        """Long runs go first. Runs that take about as long go in batches that shrink, so that all CPUs end together."""
+        groups: dict[object, list[int]] = defaultdict(list)
+        may_gain_nodes, cpus = not is_embedded(), planned_cpus()
+        for number in sorted(self.roster.waiting):
+            trial = self.shared.trials[number]
+            if trial.quick and trial.bundles == [{"CPU": 1}]:
+                groups[QUICK].append(number)
+            else:
+                groups[number if may_gain_nodes else _workload(trial)].append(number)
+        batches = []
+        for _, numbers in sorted(groups.items(), key=lambda group: group[0] == QUICK):
+            while numbers:
+                size = min(LARGEST_BATCH, 1 + len(numbers) // (4 * cpus))
+                batches.append(numbers[:size])
+                del numbers[:size]
         return batches
 
     def offer(self, batches: list[list[int]], *, scheduled: bool = False) -> Self:

@@ -4,6 +4,7 @@ Tune keeps no checkpoint of it. Each run's folder holds its own, and a restarted
 """
 
 import os
+import signal
 import time
 import traceback
 from collections import deque
@@ -210,6 +211,9 @@ class Worker(tune.Trainable):
     def cleanup(self) -> None:
         self.save_and_leave()
         self._lasting.close()
+        signal.signal(
+            signal.SIGTERM, signal.SIG_DFL
+        )  # Ray's handler would print an error while Python exits.
 
 
 def _rung_of(experiment: Experiment) -> int:
