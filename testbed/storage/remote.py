@@ -1,7 +1,6 @@
 """A place behind a URI. It is worked on in a temporary folder, and a finished one is laid out as a local one is."""
 
 import secrets
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +14,7 @@ from testbed.storage import attempts, folders
 from testbed.storage.attempts import Attempt
 from testbed.storage.objects import ObjectStore, Version, patiently, side_by_side
 from testbed.storage.places import Content, Place, StoreError, Superseded
+from testbed.storage.scratch import scratch_folder
 from testbed.storage.uplink import Uplink
 
 WAIT_SECONDS = 1.0
@@ -173,7 +173,7 @@ class RemotePlace(Place):
 @contextmanager
 def mirrored(uri: str) -> Iterator[RemotePlace]:
     store = ObjectStore.at(uri)
-    with tempfile.TemporaryDirectory(prefix="testbed-") as scratch:
+    with scratch_folder() as scratch:
         path = Path(scratch, PurePosixPath(store.root).name)
         try:
             yield RemotePlace(path, store, {})

@@ -3,7 +3,6 @@
 import logging
 import os
 from itertools import chain
-from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
@@ -11,6 +10,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, MedianStoppingRule
 
 from testbed import interrupts
+from testbed.storage.scratch import scratch_folder
 from testbed.sweeps.feeder import Feeder, Grow, planned_cpus
 from testbed.sweeps.ranking import RUNGS
 from testbed.sweeps.roster import Roster
@@ -66,7 +66,7 @@ def _tune(feeder: Feeder, patrol: Patrol, scheduler: Scheduler | None = None) ->
                 os.environ, SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(PENDING_PER_CPU * planned_cpus())
             ),
             patch.object(SNAPSHOTS, "disabled", True),
-            TemporaryDirectory(prefix="testbed-", ignore_cleanup_errors=True) as scratch,
+            scratch_folder() as scratch,
             interrupts.deferred(),
         ):
             tune.run(
@@ -81,7 +81,7 @@ def _tune(feeder: Feeder, patrol: Patrol, scheduler: Scheduler | None = None) ->
                 raise_on_failed_trial=False,
                 name="sweep",
                 trial_dirname_creator=lambda trial: trial.trial_id,
-                storage_path=scratch,
+                storage_path=str(scratch),
                 verbose=0,
             )
     finally:
