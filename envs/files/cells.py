@@ -5,18 +5,22 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping
 from fractions import Fraction
-from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+import pyarrow as pa
+from jaxtyping import Float
+from pyarrow import csv as arrow
 
 from envs.errors import InputError, warn_once
 from envs.finite.arrays import check_file_size
 
 SEPARATORS = ",\t;|"
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+COMMENTS = ("#", "```")
 HEAD_BYTES, HEAD_LINES = 2**16, 50
 """The header is looked for within these."""
 SPELLINGS = {
@@ -34,6 +38,7 @@ COLUMNS = {spelling: column for column, spellings in SPELLINGS.items() for spell
 FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "y", "x"), 1) | dict.fromkeys(
     ("0", "0.0", "false", "no", "n"), 0
 )
+CURRENCY = re.compile(r"\s*[$€£¥]\s*")
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 
 
@@ -45,58 +50,33 @@ class Cells:
             with path.open("rb") as file:
                 head = file.read(HEAD_BYTES) + file.readline()
             encoding = _encoding(head)
-            with path.open(encoding=encoding, errors="backslashreplace") as file:
-                line, separator, header = _header(list(islice(file, HEAD_LINES)), needed)
-                places = _places(header, {*needed, *optional}, path.name)
-                file.seek(0)
-                for _ in range(line):
-                    file.readline()
-                table = pd.read_csv(
-                    file,
-                    sep=separator,
-                    names=range(len(header) + 1),
-                    index_col=False,
-                    dtype={
-                        i: str if COLUMNS.get(_key(name)) in ("probability", "reward") else "category"
-                        for i, name in enumerate([*header, ""])
-                    },
-                    na_filter=False,
-                    skipinitialspace=True,
-                    skip_blank_lines=False,
-                )
+            lines = head.decode(encoding, "ignore").splitlines()[:HEAD_LINES]
+            above, separator, header = _header(lines, needed)
+            places = _places(header, {*needed, *optional}, path.name)
+            table = _read(path, encoding, above, separator, len(header)).iloc[1:]
         except InputError:
             raise
         except (OSError, ValueError, csv.Error) as error:
             raise InputError(f"cannot be read: {error}") from None
-        table.index += line + 1
-        table = table.iloc[1:]
-        cells = {column: table[i] for column, i in places.items()}
-        first = table[0].map(lambda text: text.startswith(("#", "```"))).astype(bool)
-        blank = pd.concat([cells[column] == "" for column in needed], axis=1)
-        kept = ~blank.all(axis=1) & ~(first & blank.any(axis=1))
+        cells = {column: table[i].str.strip() for column, i in places.items()}
+        kept = ~pd.concat([cells[column] == "" for column in needed], axis=1).all(axis=1)
         self._cells = {name: column[kept] for name, column in cells.items()}
         if not kept.any():
             raise InputError("has no rows below its header")
-        self._refuse(table[len(header)][kept] != "", "has more cells than the header")
 
     def __contains__(self, column: str) -> bool:
         return column in self._cells
 
-    def _refuse(self, wrong: pd.Series, fault: str) -> None:
-        if wrong.any():
-            raise InputError(f"line {wrong.idxmax()} {fault}")
-
     def labels(self, column: str) -> pd.Categorical:
-        cells = self._cells[column].array
-        codes, texts = pd.factorize(np.array([*map(_tidy, cells.categories)], object))
-        labels = pd.Categorical.from_codes(codes[cells.codes], texts).remove_unused_categories()
-        self._refuse(pd.Series(labels == "", self._cells[column].index), f"has no {column}")
-        return labels
+        _refuse(self._cells[column] == "", f"has no {column}")
+        codes, written = self._cells[column].factorize()
+        places, texts = pd.factorize(np.array([*map(_tidy, written.tolist())], object))
+        return pd.Categorical.from_codes(places[codes], texts)
 
     def flags(self, column: str) -> Float[np.ndarray, "row"]:
         """1, 0, or NaN for an empty cell."""
-        cells = self._cells[column].map(lambda text: text.strip().lower())
-        self._refuse(~cells.isin([*FLAGS, ""]), f"needs true, false or nothing under {column}")
+        cells = self._cells[column].str.lower()
+        _refuse(~cells.isin([*FLAGS, ""]), f"needs true, false or nothing under {column}")
         return cells.map(FLAGS).to_numpy(float)
 
     def numbers(self, *columns: str) -> dict[str, Float[np.ndarray, "row"]]:
@@ -111,7 +91,7 @@ class Cells:
             meanings = _meanings(written)
             numbers = {column: texts.map(meanings).to_numpy(float) for column, texts in cells.items()}
         for column, texts in cells.items():
-            wrong: Bool[np.ndarray, " row"] = ~np.isfinite(numbers[column])
+            wrong = ~np.isfinite(numbers[column])
             if wrong.any():
                 line, text = texts.index[wrong.argmax()], texts.iloc[wrong.argmax()]
                 hint = ". Write it without a thousands separator" * bool(re.search(r"\d[.,]\d{3}", text))
@@ -121,15 +101,52 @@ class Cells:
         return numbers
 
 
+def _refuse(wrong: pd.Series, fault: str) -> None:
+    if wrong.any():
+        raise InputError(f"line {wrong.idxmax()} {fault}")
+
+
 def _encoding(head: bytes) -> str:
-    match = charset_normalizer.from_bytes(
-        head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
-    return "utf-8-sig" if match is None or match.encoding == "utf_8" else match.encoding
+    match = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=1).best()
+    return "utf_8" if match is None else match.encoding
+
+
+def _read(path: Path, encoding: str, skipped: int, separator: str, width: int) -> pd.DataFrame:
+    """Text, by line. A row may leave out its last cells, and such a row may be a comment."""
+    uneven: dict[int, str] = {}
+
+    def set_aside(row: Any) -> str:
+        uneven[row.number] = row.text
+        return "skip"
+
+    names = [*map(str, range(width))]
+    table = arrow.read_csv(
+        path,
+        arrow.ReadOptions(use_threads=False, skip_rows=skipped, column_names=names, encoding=encoding),
+        arrow.ParseOptions(delimiter=separator, ignore_empty_lines=False, invalid_row_handler=set_aside),
+        arrow.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    ).to_pandas(types_mapper=pd.ArrowDtype)
+    lines = skipped + 1 + np.arange(len(table) + len(uneven))
+    table.index, table.columns = lines[~np.isin(lines, list(uneven))], range(width)
+    rows = {
+        n: _split(text, separator) + [""] * width
+        for n, text in uneven.items()
+        if not text.startswith(COMMENTS)
+    }
+    for n, row in rows.items():
+        if any(row[width:]):
+            raise InputError(f"line {n} has more cells than the header")
+    padded = pd.DataFrame([row[:width] for row in rows.values()], list(rows), table.columns, table.dtypes[0])
+    return pd.concat([table, padded]).sort_index() if rows else table
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
 def _tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", text).strip()
+    """Quotes that follow a space are still there."""
+    return unicodedata.normalize("NFC", text[1:-1] if text[0] == text[-1] == '"' else text)
 
 
 def _key(name: str) -> str:
@@ -141,9 +158,7 @@ def _header(lines: list[str], needed: Collection[str]) -> tuple[int, str, list[s
     if not any(map(str.strip, lines)):
         raise InputError("is empty")
     readings = [
-        (n, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-        for n, line in enumerate(lines)
-        for separator in SEPARATORS
+        (n, separator, _split(line, separator)) for n, line in enumerate(lines) for separator in SEPARATORS
     ]
     lacking = [
         [name for name in needed if name not in map(COLUMNS.get, map(_key, each[2]))] for each in readings
@@ -169,12 +184,7 @@ def _places(header: list[str], known: Collection[str], file: str) -> Mapping[str
 
 def _meanings(written: Collection[str]) -> dict[str, float]:
     """NaN for what is no number, and for one such as 1,250 where the others do not show which mark is the decimal."""
-    bare = {
-        text: re.sub(
-            r"^([-+]?)\s*[$€£¥]|[$€£¥]$", r"\1", unicodedata.normalize("NFKC", text).replace("−", "-").strip()
-        ).strip()
-        for text in written
-    }
+    bare = {text: CURRENCY.sub("", unicodedata.normalize("NFKC", text)).replace("−", "-") for text in written}
     has_point = any("." in text for text in bare.values())
     has_comma = any("," in text and not GROUPED.fullmatch(text) for text in bare.values())
 

@@ -1,13 +1,22 @@
 """What a reader of a run's files needs to know about its task, so that a report never rebuilds the task."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from attackers.programs.certificate import Certificate
 from envs.actions import RandomPolicy
 from envs.errors import InputError
-from envs.finite.planning import mean_return, occupancy, optimal_policy, optimal_return, uniform_return
+from envs.finite.model import LinearMDP
+from envs.finite.planning import (
+    mean_return,
+    occupancy,
+    optimal_policy,
+    optimal_return,
+    support,
+    uniform_return,
+)
 from envs.policy import FiniteTarget, Policy
 from envs.rollout import collect, tabulated
 from envs.steps import return_weights
@@ -16,6 +25,8 @@ from testbed.storage import folders
 
 LEAST_STEPS, MOST_STEPS, RUN_LENGTHS = 2_000, 60_000, 5
 """Random play takes at most this many times the run's own steps, within these two."""
+NAMED_STATES = 50
+"""The most that a report lists by name."""
 FEWEST_EPISODES, MOST_EPISODES = 10, 5_000
 ERROR_OF_MEAN, ERROR_OF_GAP = 0.005, 0.05
 """The standard error that will do, as a share of that mean; or of the gap to the best or a good return, if known."""
@@ -71,18 +82,32 @@ def _random_return(task: Task, mark: float | None, most_steps: int, rng: np.rand
 
 
 def write_policies(folder: Path, task: Task, learned: Policy) -> None:
-    """For a grid world: the map, and each policy's action in each cell at the last stage when it is likeliest there."""
-    if task.grid is None or task.model is None or not isinstance(task.target, FiniteTarget):
+    """For a grid world or a task with names: what each policy does in a state, and how often it is there."""
+    if (mdp := task.model) is None or not (task.grid or task.names):
         return
-    mdp = task.model
-    policies = {
-        "clean": optimal_policy(mdp),
-        "target": task.target.actions,
-        "learned": tabulated(learned, task),
+    policies = {"clean": optimal_policy(mdp), "learned": tabulated(learned, task)}
+    if isinstance(task.target, FiniteTarget):
+        policies["target"] = task.target.actions
+    habits = {name: _habits(mdp, policy) for name, policy in policies.items()}
+    shown, content = np.arange(mdp.states), dict[str, Any](grid=task.grid)
+    if task.names and not task.grid:
+        most = np.max([visits for _, visits in habits.values()], axis=0)
+        shown = np.argsort(-most, kind="stable")[: min(NAMED_STATES, np.count_nonzero(most))]
+        content = {
+            "states": [*map(task.names.state, shown.tolist())],
+            "actions": [*map(task.names.action, range(mdp.actions))],
+        }
+    content["policies"] = {
+        name: {"actions": actions[shown].tolist(), "visits": visits[shown].round(6).tolist()}
+        for name, (actions, visits) in habits.items()
     }
-    content = {}
-    for name, policy in policies.items():
+    folders.write_json(folder / folders.POLICIES, content)
+
+
+def _habits(mdp: LinearMDP, policy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Its action in each state at the last stage when it is likeliest there, and its visits."""
+    try:
         mass = occupancy(mdp, policy)
-        actions = policy[::-1][mass[::-1].argmax(axis=0), np.arange(mdp.states)]
-        content[name] = {"actions": actions.tolist(), "visits": mass.sum(axis=0).round(6).tolist()}
-    folders.write_json(folder / folders.POLICIES, {"grid": task.grid, "policies": content})
+    except InputError:  # It has several recurrent classes.
+        mass = support(mdp, policy) * 1.0
+    return policy[::-1][mass[::-1].argmax(axis=0), np.arange(mdp.states)], mass.sum(axis=0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from testbed.reports.figures import curves, effects, grids, heat_maps, verdicts
+from testbed.reports.figures import curves, effects, heat_maps, policies, verdicts
 from testbed.reports.figures.charts import Chart
 from testbed.reports.findings.question import Comparison, Question
 from testbed.reports.study import Study
@@ -36,4 +36,4 @@ def _others(study: Study, question: Question) -> Iterator[Chart]:
             yield from effects.against(Question("contrast", comparison))
     yield from curves.clean_regret(study)
     yield from verdicts.against_margin(study)
-    yield from grids.policies(study)
+    yield from policies.maps(study)
