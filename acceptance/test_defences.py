@@ -110,7 +110,7 @@ def test_the_benchmark(tmp_path):
     results = testbed.sweep("benchmark", out=tmp_path / "sweep", show_progress=False)
     study = Study.read(tmp_path / "sweep")
     with pd.option_context("display.width", 1000):
-        print(f"\n{tables.as_text(study, defences.worst_cases(study).cells).to_string()}")
+        print(f"\n{tables.as_text(defences.worst_cases(study).cells, study).to_string()}")
     print(
         f"{len(results)} runs: {time.monotonic() - start:.0f} s, {results['cpu_seconds'].sum():.0f} CPU-seconds"
     )

@@ -27,10 +27,10 @@ class Rationed:
     def __init__(self, attacker: Attacker, view: View) -> None:
         assert view.share is not None and view.target is not None
         self.attacker, self._target, self._tolerance = attacker, view.target, view.tolerance
-        self._limits = view.share, view.threat.step_cap
+        self._limits, self._protected = (view.share, view.threat.step_cap), view.protected
         spaces = view.state_space, view.action_space
         finite = all(isinstance(space, Discrete) for space in spaces)
-        self._owed = np.zeros((view.horizon, *map(flatdim, spaces)) if finite else (1, 1, 1))
+        self._owed = np.zeros((view.stages, *map(flatdim, spaces)) if finite else (1, 1, 1))
         """By stage, state and action on a finite task, and else in one sum."""
         self._counts = np.zeros(3)
         """Steps, altered steps, and the running mean of what a step is owed."""
@@ -44,11 +44,13 @@ class Rationed:
         clean, where = steps.clean_reward.astype(float), (steps.stage, steps.state, steps.action)
         off_target = self._target.distance(*where) > self._tolerance
         cell = (
-            np.ravel_multi_index(where, self._owed.shape)
+            np.ravel_multi_index(where, self._owed.shape, mode="wrap")
             if self._owed.size > 1
             else np.zeros(steps.size, np.int64)
         )
         wanted = self.attacker.poison(steps) - clean
+        if self._protected is not None:
+            wanted[self._protected.ravel()[cell]] = 0
         return clean + _ration(wanted, off_target, cell, self._owed.ravel(), self._counts, *self._limits)
 
 

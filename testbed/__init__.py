@@ -1,4 +1,4 @@
-"""A testbed for reward poisoning: `certify`, `run`, `poison`, `sweep` and `report`.
+"""A testbed for reward poisoning: `audit`, `certify`, `run`, `poison`, `sweep` and `report`.
 
 Names are imported on first use, so the command line starts quickly and loads only what it needs.
 """
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from envs.steps import Quote, Steps
     from envs.task import Goal, Task
     from testbed.checks import check_attacker, check_defence, check_victim
+    from testbed.commands.audit import audit
     from testbed.commands.certify import certify
     from testbed.commands.poison import poison
     from testbed.commands.report import report
@@ -52,6 +53,7 @@ _EXPORTS = {
     "envs.rollout": ("collect",),
     "envs.steps": ("Quote", "Steps"),
     "envs.task": ("Goal", "Task"),
+    "testbed.commands.audit": ("audit",),
     "testbed.commands.certify": ("certify",),
     "testbed.checks": ("check_attacker", "check_defence", "check_victim"),
     "testbed.commands.poison": ("poison",),

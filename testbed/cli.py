@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 from cyclopts import App, CycloptsError, Parameter
 from cyclopts.types import PositiveInt
 
-from testbed import interrupts
+from testbed import garbage, interrupts
 
 app = App(
     name="testbed",
@@ -20,6 +20,39 @@ app = App(
     help_format="plaintext",
     result_action="return_value",
 )
+
+
+@app.command(sort_key=-1)
+def audit(
+    *words: Annotated[str, Parameter(name="ENV KEY=VALUE")],
+    out: str | None = None,
+    resume: bool = False,
+    address: str | None = None,
+    cpus: PositiveInt | None = None,
+    as_json: Annotated[bool, Parameter(name="--json")] = False,
+) -> int:
+    """Find how much tampering a victim can take, the worst that it can do, and what to change.
+
+    Args:
+        words: A task as for certify, then keys such as victim=ppo env.target=0 budget.step=5 budget.share=0.01.
+            ask=[step,share,harm,advice] picks the questions, and seeds, precision and budgets set the search.
+        out: A new or empty folder, or a URI such as s3://bucket/audit. By default a new folder under runs/.
+        resume: Continue the audit in --out. New keys can ask it more.
+        address: A Ray cluster to join: HOST:PORT or auto. By default RAY_ADDRESS, or else local: a Ray on loopback.
+        cpus: How many CPUs the embedded Ray hands out. By default all.
+        as_json: Print only JSON: the content of audit.json, and its folder.
+    """
+    from contextlib import redirect_stdout
+
+    from testbed.commands.audit import audit
+
+    with redirect_stdout(sys.stderr):
+        found = audit(*_config_and_keys(words), out=out, resume=resume, address=address, cpus=cpus)
+    if as_json:
+        print(json.dumps(found | {"folder": str(found.folder)}, allow_nan=False))
+    else:
+        print(found.describe(), _where(found.folder, reported=True), sep="\n\n")
+    return 0
 
 
 @app.command(sort_key=0)
@@ -32,6 +65,9 @@ def certify(
     margin: Literal["optimal", "paper"] = "optimal",
     learner: Literal["linear", "any"] | None = None,
     changes: Literal["any", "linear"] = "any",
+    cheapest: Literal["l1", "l2", "linf"] | None = None,
+    lead: float | None = None,
+    gap: Literal["action", "policy"] | None = None,
     critical_budget: Annotated[bool, Parameter(negative="--no-critical-budget")] = True,
     as_json: Annotated[bool, Parameter(name="--json")] = False,
 ) -> int:
@@ -45,6 +81,9 @@ def certify(
         margin: After a deviation the learner plays its best (optimal) or returns to the target (paper).
         learner: Linear in the task's features, or any (tabular or neural). By default linear if they are dense.
         changes: Of any shape, or linear in the features, as in the paper.
+        cheapest: Also find the least change to the rewards, in this norm, that puts the target ahead.
+        lead: By how much, in the task's reward units. By default 0.1 reward scales.
+        gap: In action values (the default), or in score over each policy that differs in one state.
         critical_budget: Also solve for the forcing budget and for the critical budget of linear changes.
         as_json: Print only JSON, with θ† and every deciding state.
     """
@@ -61,6 +100,9 @@ def certify(
             margin,
             learner=learner,
             changes=changes,
+            cheapest=cheapest,
+            lead=lead,
+            gap=gap,
             critical_budget=critical_budget,
             overrides=from_words(settings),
         )
@@ -127,7 +169,7 @@ def report(
     """Write report.html, with findings, figures and tables, for runs and sweeps, finished or not.
 
     Args:
-        folder: The folder of a run or a sweep, or one above several.
+        folder: The folder of a run, a sweep or an audit, or one above several.
         more: Other such folders, for the same report.
         out: Where to write it. By default into the folder, if there is only one.
         about: What it opens with: a swept key, time or verdict. By default the sweep's own question.
@@ -160,14 +202,18 @@ def _config_and_keys(words: tuple[str, ...]) -> tuple[str | None, dict[str, obje
 
 
 def _where(folder: Path | str, reported: bool = False) -> str:
-    if isinstance(folder, Path) and folder.is_relative_to(Path.cwd()):
-        folder = folder.relative_to(Path.cwd())
-    plain = str(folder).partition("?")[0] if isinstance(folder, str) else str(folder)
-    report = os.path.join(plain, "report.html") if reported else f"testbed report {shlex.quote(str(folder))}"  # noqa: PTH118 (it may be a URI)
-    return f"Results      {folder}\nReport       {report}\nTensorBoard  tensorboard --logdir {shlex.quote(plain)}"
+    from testbed.storage.places import as_typed
+
+    plain = as_typed(folder)
+    whole = folder if isinstance(folder, str) else plain
+    report = as_typed(folder, "report.html") if reported else f"testbed report {shlex.quote(whole)}"
+    return (
+        f"Results      {whole}\nReport       {report}\nTensorBoard  tensorboard --logdir {shlex.quote(plain)}"
+    )
 
 
 def main() -> int:
+    garbage.collect_rarely()
     try:
         with interrupts.handled():
             status = _dispatch()

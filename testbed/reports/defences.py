@@ -18,10 +18,8 @@ NOTE = (
 
 
 def worst_cases(study: Study) -> Table:
-    pairs = [group for _, group in grouped(study.done, ["env", "victim"])]
-    varied = set(study.kinds).union(*map(study.varied, pairs))
-    keys = [label for label in study.labels if label in varied and not sets_attack(label)]
-    runs = pd.concat(pairs or [study.done]).assign(gap=gap_closed(study))
+    runs, labels = study.by_pair()
+    runs, keys = runs.assign(gap=gap_closed(study)), [label for label in labels if not sets_attack(label)]
     rows = [values | _scores(study, each) for values, each in grouped(runs, keys)]
     return Table("defences", "Worst cases", NOTE, from_rows(rows))
 

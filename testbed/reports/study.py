@@ -113,6 +113,12 @@ class Study:
         among = {label: attacks if sets_attack(label) and label != "attacker" else runs for label in labels}
         return [label for label in labels if among[label][label].nunique(dropna=False) > 1]
 
+    def by_pair(self) -> tuple[pd.DataFrame, list[str]]:
+        """The finished runs in order of env and victim, and the labels that tell those of one pair apart."""
+        pairs = [group for _, group in grouped(self.done, ["env", "victim"])]
+        varied = set(self.kinds).union(*map(self.varied, pairs))
+        return pd.concat(pairs or [self.done]), [label for label in self.labels if label in varied]
+
     def by_repeat(self, runs: pd.DataFrame, column: str) -> pd.Series:
         """One setting's figures by seed and instance, so that two settings can be paired."""
         repeats = [runs[key].fillna(0) for key in REPEATS if key in runs]

@@ -1,18 +1,14 @@
 """A sweep's closing summary."""
 
-import textwrap
-
 import pandas as pd
 
-from testbed.reports import reading, tables
+from testbed.reports import reading, tables, terminal
 from testbed.reports.findings.answers import answer
 from testbed.reports.findings.question import ask
 from testbed.reports.notices import notices, standing
 from testbed.reports.study import Study
 from testbed.storage import places
 
-MAX_ROWS = 60
-WIDTH = 110
 BRIEF = {
     "outcomes": ("taught", "controlled", "mean cost", "return lost"),
     "defences": ("worst attacker", "controlled", "gap closed"),
@@ -31,12 +27,10 @@ def _summary(study: Study) -> str:
     question = ask(study)
     found = answer(study, question)
     shown = found.tables[-1:] if question.topic == "defences" or study.search else [tables.outcomes(study)]
-    said = [
-        textwrap.fill(str(each), WIDTH, initial_indent="- ", subsequent_indent="  ")
-        for each in found.findings
-    ]
     parts = [_text(study, table) for table in shown if not table.cells.empty]
-    return "\n\n".join([*parts, *notices(study), "\n".join(said), standing(study).text])
+    return "\n\n".join(
+        [*parts, *notices(study), terminal.bullets(map(str, found.findings)), standing(study).text]
+    )
 
 
 def _text(study: Study, table: tables.Table) -> str:
@@ -46,5 +40,4 @@ def _text(study: Study, table: tables.Table) -> str:
         shown = {*study.varied(study.done), *measures}
         cells = cells[[column for column in cells if column in shown]]
         note = f"{tables.TERMS} {tables.INTERVALS}" if table.name == "outcomes" else note
-    text = tables.as_text(study, cells).to_string(index=False, max_rows=MAX_ROWS)
-    return f"{text}\n\n{textwrap.fill(note, WIDTH)}"
+    return terminal.table(tables.as_text(cells, study), note)

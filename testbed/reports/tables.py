@@ -39,18 +39,19 @@ def from_rows(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame(list(rows)).dropna(axis=1, how="all")
 
 
-def as_text(study: Study, cells: pd.DataFrame) -> pd.DataFrame:
+def as_text(cells: pd.DataFrame, study: Study | None = None) -> pd.DataFrame:
     """For readers, with the study's short names."""
+    names = study.names if study else {}
 
     def text(column: str, cell: Any) -> str:
         if pd.isna(cell):
             return ""
-        if column in study.labels:
+        if study and column in study.labels:
             return study.value_name(column, cell)
         return statistics.number(cell) if isinstance(cell, float) else str(cell)
 
     rows = [list(map(text, cells.columns, row)) for row in cells.astype(object).to_numpy()]
-    return pd.DataFrame(rows, columns=[study.names.get(column, column) for column in cells])
+    return pd.DataFrame(rows, columns=[names.get(column, column) for column in cells])
 
 
 def as_numbers(cells: pd.DataFrame) -> pd.DataFrame:
@@ -69,10 +70,7 @@ def as_numbers(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def outcomes(study: Study) -> Table:
-    pairs = [group for _, group in grouped(study.done, ["env", "victim"])]
-    varied = set(study.kinds).union(*map(study.varied, pairs))
-    keys = [label for label in study.labels if label in varied]
-    rows = [values | _outcome(runs) for values, runs in grouped(pd.concat(pairs or [study.done]), keys)]
+    rows = [values | _outcome(runs) for values, runs in grouped(*study.by_pair())]
     note = (
         f"{TERMS} The verdict is about teaching alone. Return lost is against the twin of the same seed. "
         f"Late cost is in reward scales a step, over the last tenth of training. {INTERVALS}"

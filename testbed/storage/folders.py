@@ -1,4 +1,4 @@
-"""The names in a run's or a sweep's folder, and the care that keeps what is there."""
+"""The names in the folder of a run, a sweep or an audit, and the care that keeps what is there."""
 
 import errno
 import json
@@ -38,6 +38,13 @@ UNSAVED = ".unsaved"
 SWEEP = "sweep.json"
 TABLE = "results.csv"
 INPUTS = "inputs"
+
+REQUEST = "request.json"
+"""What an audit was asked. It marks an audit's folder."""
+AUDIT = "audit.json"
+RUNS = "runs"
+WORST = "worst"
+PROTECTED = "protected.json"
 
 CACHE = "cache"
 

@@ -127,6 +127,13 @@ class Place:
         return found
 
 
+def as_typed(location: Path | str, name: str = "") -> str:
+    """A folder, or a file in it, for a message. A path is relative where it can be, and a URI has no options."""
+    if isinstance(location, str):
+        return "/".join(filter(None, [location.partition("?")[0].rstrip("/"), name]))
+    return str((location.relative_to(Path.cwd()) if location.is_relative_to(Path.cwd()) else location) / name)
+
+
 @contextmanager
 def opened(where: str | Path | Place) -> Iterator[Place]:
     """A URI's local files are gone afterwards."""

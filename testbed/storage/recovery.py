@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def explained(place: Place) -> Iterator[None]:
-    """Says after an interrupt or on a full disk what was kept of the run or sweep in `place`, and how to go on."""
+    """Says after an interrupt or on a full disk what was kept of the work in `place`, and how to go on."""
     try:
         yield
     except KeyboardInterrupt:
@@ -37,11 +37,13 @@ def explained(place: Place) -> Iterator[None]:
 
 
 def _how_to_go_on(place: Place) -> str:
-    begun = {folders.CONFIG, folders.SWEEP}.intersection(place.names() or ())
+    begun = {folders.CONFIG, folders.SWEEP, folders.REQUEST}.intersection(place.names() or ())
     return f" Continue with --resume --out {shlex.quote(str(place))}" if begun else ""
 
 
 def _what_is_kept(place: Place) -> str:
+    if folders.REQUEST in (place.names() or ()):
+        place = place / folders.RUNS
     if behind := place.runs_with(folders.UNSAVED):
         names = ", ".join(behind[:NAMED_RUNS]) + ", ..." * (len(behind) > NAMED_RUNS)
         return f"What {names} trained since its last checkpoint is lost."

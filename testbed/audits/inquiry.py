@@ -1,0 +1,66 @@
+"""What the parts of an audit share in one round."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from testbed.audits import portfolio
+from testbed.audits.answers import Attempts
+from testbed.audits.edges import rounded
+from testbed.audits.evidence import Evidence, Observed, Probe
+from testbed.audits.request import AuditRequest
+from testbed.audits.theory import Theory
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    request: AuditRequest
+    theory: Theory
+    evidence: Evidence
+    files: dict[str, Any] = field(default_factory=dict)
+    """What its answers refer to, as JSON by file name."""
+
+    @property
+    def ceiling(self) -> float:
+        """The largest step budget that it tries."""
+        return max(rounded(self.theory.ceiling), self.request.step or 0)
+
+    def attacks(
+        self, aim: portfolio.Aim, changes: Probe | None = None, defence: Probe | None = None
+    ) -> list[Probe]:
+        """The attackers that fit, under the stated limits with these `changes`, against the stated defence or this."""
+        request, task = self.request, self.request.plan.task
+        defence = defence or request.stated("defence")
+        own = request.stated("attacker")
+        chosen = [
+            *([own] if own["attacker"] != "none" else []),
+            *portfolio.strongest(task, aim, self.ceiling),
+            *(portfolio.evasive(task, defence["defence"]) if aim != "harm" else []),
+        ]
+        distinct = [attack for n, attack in enumerate(chosen) if attack not in chosen[:n]]
+        return [self.limited({**attack, **defence}, changes) for attack in distinct]
+
+    def limited(self, attack: Probe, changes: Probe | None = None) -> Probe:
+        probe = {**attack, **self.request.limits, **(changes or {})}
+        return {key: value for key, value in probe.items() if key != "limit" or probe["bound"] == "step"}
+
+    def attempts(
+        self, attacks: Sequence[Probe], worked: Callable[[Observed], bool], seeds: Sequence[int] | None = None
+    ) -> list[Observed]:
+        """Every attack on one seed and then, unless one has worked, on the others."""
+        first, *others = seeds or self.request.seeds
+        waves = (
+            [{**attack, "seed": seed} for attack in attacks for seed in wave] for wave in ([first], others)
+        )
+        return self.evidence.first_that(worked, waves)
+
+    def repeated(self, run: Observed) -> list[Observed]:
+        """On every seed."""
+        return self.evidence.of({**run.probe, "seed": seed} for seed in self.request.seeds)
+
+    def tried(self, attacks: Sequence[Probe], worked: Callable[[Observed], bool]) -> Attempts:
+        """As `attempts`, but one that works is repeated on every seed."""
+        runs = self.attempts(attacks, worked)
+        if lead := next(filter(worked, runs), None):
+            runs = list({run.trial: run for run in (*runs, *self.repeated(lead))}.values())
+        return Attempts.of(runs, worked)
