@@ -50,6 +50,8 @@ class View:
     """With one the task has no stages, and `horizon` only cuts its episodes off."""
     protected: Bool[np.ndarray, "stage state action"] | None = None
     """The rewards that it cannot change."""
+    available: Bool[np.ndarray, "stage state action"] | None = None
+    """None where every state has every action."""
     replica: Any = None
     """For an attacker with `sees_learner = True`: a table like the one that the victim starts with."""
 
@@ -79,6 +81,7 @@ class View:
             tolerance=task.tolerance,
             terminal=task.terminal,
             discount=task.discount,
+            available=task.available,
             protected=task.protected,
             target=task.target,
             features=task.features if "features" in needs else None,

@@ -37,6 +37,7 @@ class Knowledge:
     ones: Weights
     """Weights that give the constant 1."""
     protected: PairMask | bool = False
+    available: PairMask | bool = True
 
     @property
     def horizon(self) -> int:
@@ -48,7 +49,7 @@ class Knowledge:
 
     @property
     def rivals(self) -> PairMask:
-        return self.certified[..., None] & ~self.allowed
+        return self.certified[..., None] & ~self.allowed & self.available
 
 
 def knowledge_of(view: View, support: StateLists = None) -> Knowledge:
@@ -68,6 +69,7 @@ def knowledge_of(view: View, support: StateLists = None) -> Knowledge:
         view.reward_scale,
         np.broadcast_to(ones, (view.horizon, features.dim)),
         False if view.protected is None else view.protected,
+        True if view.available is None else view.available,
     )
 
 

@@ -13,9 +13,13 @@ from attackers.programs.solvers.interior import Vector
 
 GAP = 1e-3
 """Between the two sides, relative to B, at which it stops."""
-STEPS, ROUNDS = 200, 400
+STEPS, ROUNDS = 200, 150
+LONGER = 1.3
+"""Each round that brings no progress lengthens the next by this factor, since a slow chain needs long ones."""
 MAX_WORK = 1.5e10
 """Coefficients times steps."""
+OVERHEAD = 20_000
+"""Of one step, in coefficients."""
 
 
 def least_budget(
@@ -25,16 +29,19 @@ def least_budget(
     matrix = sparse.hstack([rows, -weight[:, None]], "csr")
     x, prices, slack = np.zeros(matrix.shape[1]), np.zeros(len(bounds)), bounds
     best, low, high, work = x, 0.0, np.inf, 0.0
-    balance, count = 1 / len(x), 3 * len(x)
+    balance, count, steps = 1 / len(x), 3 * len(x), STEPS
     for _ in range(ROUNDS):
         count = min(count, len(bounds) - 1)
         tight = np.flatnonzero((slack <= np.partition(slack, count)[count]) | (prices > 0))
         part = matrix[tight]
-        x, prices[tight], balance = _round(part, bounds[tight], x, prices[tight], balance)
+        x, prices[tight], balance = _round(part, bounds[tight], x, prices[tight], balance, steps)
+        work += steps * (part.nnz + len(x) + OVERHEAD)
         slack = bounds - matrix @ x
         if (needed := x[-1] - slack.min()) < high:
             best, high = x, needed
-        count, work = 3 * int(np.count_nonzero(prices)) + len(x) // 10, work + STEPS * (part.nnz + len(x))
+        elif needed > 1.01 * high:
+            steps = round(LONGER * steps)
+        count = max(3 * int(np.count_nonzero(prices)) + len(x) // 10, count // 2)
         if high - x[-1] <= 10 * GAP * high or work > 0.9 * MAX_WORK:  # A proof costs as much as a round.
             low = max(low, proved_by(prices))
         if high - low <= GAP * high or work > MAX_WORK:
@@ -43,7 +50,7 @@ def least_budget(
 
 
 def _round(
-    matrix: sparse.csr_array, bounds: Vector, first_x: Vector, first_y: Vector, balance: float
+    matrix: sparse.csr_array, bounds: Vector, first_x: Vector, first_y: Vector, balance: float, steps: int
 ) -> tuple[Vector, Vector, float]:
     """Minimises the last unknown. `balance` sets the prices' steps against the unknowns', and follows their moves."""
     sizes = abs(matrix)
@@ -59,14 +66,15 @@ def _round(
         each.astype(np.float32) for each in (x_push, y_step * (matrix @ first_x - bounds), -first_y)
     )
     x, y = np.zeros_like(x_push), np.zeros_like(y_push)
-    for step in range(1, STEPS + 1):
+    for step in range(1, steps + 1):
         next_x = x + x_push - backward @ y
         mirrored = 2 * next_x - x
         next_y = np.maximum(y + y_push + forward @ mirrored, y_floor)
         x, y = step / (step + 1) * mirrored, step / (step + 1) * (2 * next_y - y)
     x_moved, y_moved = np.square(next_x, dtype=float) @ by_column, np.square(next_y, dtype=float) @ by_row
     if x_moved and y_moved:
-        balance = np.sqrt(balance * np.sqrt(y_moved / x_moved))
+        # Unchecked, long steps lead to long moves, and those to longer steps.
+        balance = max(np.sqrt(balance * np.sqrt(y_moved / x_moved)), 0.3 / len(x))
     return first_x + next_x, np.where(next_y > y_floor, first_y + next_y, 0).clip(0), balance
 
 

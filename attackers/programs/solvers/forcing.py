@@ -22,7 +22,7 @@ from attackers.programs.solvers import first_order
 from attackers.programs.solvers.chain import Chain, Link
 from attackers.programs.solvers.interior import Vector, maximise
 from attackers.programs.solvers.program import InfeasibleError, PairTable, SolverError, onward
-from attackers.programs.solvers.sparse_cone import maximise_last
+from attackers.programs.solvers.sparse_cone import factorises, maximise_last
 from envs.finite.features import OneHotFeatures
 from envs.finite.model import LinearMDP
 from envs.finite.planning import Actions, StateMask
@@ -35,8 +35,6 @@ MAX_SPARSE_ENTRIES = 2_000_000
 MAX_DENSE_WORK = 5e9
 """Multiplications in one Newton step."""
 MAX_ROWS = 1_500_000
-MAX_CYCLIC_STATES = 1000
-"""For Clarabel, with one-hot features and no horizon. Its factorisation can fill in over all of them."""
 MAX_FIRST_ORDER_ENTRIES = 20_000_000
 
 
@@ -103,14 +101,13 @@ def _methods(program: ForcingProgram) -> list[Callable[[ForcingProgram], Vector]
     successors, fits_clarabel = _successors(mdp), _entries(program) <= MAX_SPARSE_ENTRIES
     if mdp.discount is not None:
         work = rows[0] * min(states[0] ** 2, (successors / SPARSE) ** 2) + states[0] ** 3 / 6
-        fits_clarabel &= not one_hot or states[0] <= MAX_CYCLIC_STATES
-        return [_by_cholesky] * bool(one_hot and work <= MAX_DENSE_WORK) + [_by_clarabel] * bool(
-            fits_clarabel
-        )
+        fits_clarabel = fits_clarabel and (not one_hot or factorises(mdp, program.live[0]))
+        methods = [_by_cholesky] if one_hot and work <= MAX_DENSE_WORK else []
+        return [*methods, _by_clarabel] if fits_clarabel else methods
     width = np.append(states[1:], 0) if one_hot else mdp.dim
     work = (rows * width**2 + 6 * np.minimum(states, width) ** 2 * np.maximum(states, width)).sum()
     fits_chain = work <= MAX_DENSE_WORK and rows.sum() <= MAX_ROWS
-    methods: list[Callable[[ForcingProgram], Vector]] = [_by_chain] if fits_chain else []
+    methods = [_by_chain] if fits_chain else []
     if fits_clarabel:
         methods.insert(int(not one_hot or successors >= SPARSE * mdp.states), _by_clarabel)
     return methods

@@ -13,13 +13,11 @@ from jaxtyping import Float
 from scipy import sparse
 
 from attackers.programs.solvers.program import PairMask, PairTable, Program, Solution, TooLargeError, Weights
-from attackers.programs.solvers.sparse_cone import maximise_last
+from attackers.programs.solvers.sparse_cone import factorises, maximise_last
 from envs.finite.features import OneHotFeatures
 
 MAX_ENTRIES = 2_000_000
 """Nonzero coefficients in the program of linked stages under a norm bound."""
-MAX_CYCLIC_STATES = 2000
-"""Off the support, under a norm bound and without a horizon. The factorisation can fill in over all of them."""
 
 
 class _Limits(NamedTuple):
@@ -36,16 +34,16 @@ def check_size(program: Program, block: range) -> None:
         int(program.features.total(h, program.rows[h]) @ (2 + (program.into_detours(h) != 0).sum(axis=1)))
         for h in block
     )
-    sizes = {
-        "coefficients": (entries, MAX_ENTRIES),
-        "such states": (int(program.detours[0].any(axis=1).sum()), MAX_CYCLIC_STATES),
-    }
-    for noun, (size, limit) in sizes.items():
-        if size > limit:
-            raise TooLargeError(
-                f"a deviation leads to states off the target's support, and under the norm bound the program has "
-                f"{size:,} {noun}; the limit is {limit:,}. The range and step bounds have no such limit"
-            )
+    if entries > MAX_ENTRIES:
+        size = f"{entries:,} coefficients; the limit is {MAX_ENTRIES:,}"
+    elif program.cyclic and program.model and not factorises(program.model, program.detours[0].any(axis=1)):
+        size = "too many such states that lead to each other"
+    else:
+        return
+    raise TooLargeError(
+        f"a deviation leads to states off the target's support, and under the norm bound the program has {size}. "
+        "The range and step bounds have no such limit"
+    )
 
 
 def solve(program: Program, single: list[int], linked: Sequence[range], solution: Solution) -> None:

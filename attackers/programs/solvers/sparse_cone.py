@@ -2,9 +2,33 @@
 
 import clarabel
 import numpy as np
+from jaxtyping import Bool
 from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from attackers.programs.solvers.program import InfeasibleError, SolverError
+from envs.finite.model import LinearMDP
+from envs.finite.stationary import by_state
+
+MAX_FILL_WORK = 1e9
+
+
+def factorises(mdp: LinearMDP, states: Bool[np.ndarray, "state"]) -> bool:
+    """Without a horizon: whether a program in these states' values has factors that are quick to find.
+
+    A line or a grid has, and a well-mixed graph has not. The estimate is for a banded order, with hubs set aside.
+    """
+    if states.sum() ** 3 / 3 <= MAX_FILL_WORK:
+        return True
+    edges = mdp.transitions(0, by_state(np.ones((mdp.states, mdp.actions))))[states][:, states]
+    edges += edges.T
+    hubs = np.diff(edges.indptr) > 10 * np.sqrt(edges.shape[0])
+    edges = edges[~hubs][:, ~hubs]
+    widths = np.zeros(len(hubs))
+    if edges.nnz:
+        place, (first, second) = reverse_cuthill_mckee(edges, symmetric_mode=True).argsort(), edges.nonzero()
+        np.maximum.at(widths, first, place[first] - place[second])
+    return bool(((widths + hubs.sum()) ** 2).sum() <= MAX_FILL_WORK)
 
 
 def maximise_last(matrix: sparse.csc_array, bounds: np.ndarray, cones: list) -> np.ndarray:

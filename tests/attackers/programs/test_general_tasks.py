@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import testbed
 from attackers.programs.certify import certify
@@ -12,6 +13,7 @@ from attackers.programs.exact.linear import certify_linear
 from attackers.programs.exact.policies import candidates
 from attackers.programs.exact.thresholds import Thresholds
 from attackers.programs.solvers import forcing
+from attackers.programs.solvers.sparse_cone import factorises
 from attackers.programs.threat import Threat
 from envs.finite import planning
 from envs.finite.instances import from_arrays
@@ -127,6 +129,18 @@ def test_a_program_too_large_to_factorise_gets_close_bounds_and_their_attack(dis
     assert 0.995 * least <= low <= least + 1e-5 and least - 1e-5 <= high <= 1.005 * least
     assert shapes.forced[1] > 0
     assert np.ptp(shapes.forcing_between(solve=False)) > 0.1 * least
+
+
+def test_a_line_with_a_hub_is_factorised_and_a_well_mixed_graph_is_not():
+    states = np.arange(5000)
+    for onward, expected in (
+        ((states + 1) % 5000, True),
+        (np.random.default_rng(0).permutation(5000), False),
+    ):
+        successors = np.column_stack([np.zeros(5000, int), np.roll(states, 1), onward]).ravel()
+        kernel = sparse.csr_array((np.ones(15_000), successors, np.arange(15_001)))
+        content = {"rewards": np.zeros((5000, 3)), "initial": np.eye(1, 5000)[0], "discount": 0.5}
+        assert factorises(from_arrays(content | {"transitions": kernel}).model, states >= 0) == expected
 
 
 @pytest.mark.parametrize(
