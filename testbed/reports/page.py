@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader
 
 from envs.errors import InputError
 from testbed.reports import markup, tables
-from testbed.reports.figures import charts, gallery
+from testbed.reports.figures import charts, gallery, policies
 from testbed.reports.figures.charts import Chart
 from testbed.reports.figures.reels import Reel, reels
 from testbed.reports.findings.answers import answer
@@ -60,7 +60,7 @@ def check_replaceable(place: Place) -> None:
 
 def of_study(study: Study, question: Question, run_code: bool) -> Content:
     found = answer(study, question)
-    every = {table.name: table for table in (*found.tables, *tables.all_tables(study))}
+    every = {table.name: table for table in (*found.tables, *tables.all_tables(study), *policies.choices(study))}
     opened = {table.name for table in found.tables}
     return Content(
         study.name,
