@@ -158,6 +158,8 @@ class Answers(BaseModel):
     twin_return: float
     cautions: list[str]
     """Why the answers may prove less than they seem to."""
+    sampling: str | None
+    """Where the model is estimated, what it rests on."""
     certified: Certified | None
     at_limits: AtLimits | None
     edges: list[Edge]

@@ -59,6 +59,7 @@ def _answers(inquiry: Inquiry, runs: int) -> Answers:
         runs=runs,
         twin_return=sum(twin.clean_return for twin in twins) / len(twins),
         cautions=list(_cautions(twins)),
+        sampling=inquiry.theory.sampling,
         certified=inquiry.theory.certified,
         at_limits=found.get("limits"),
         edges=edges,
@@ -72,7 +73,10 @@ def _adviser(
 ) -> Adviser | None:
     """About the attack at the stated limits if it works, or else the one at the higher edge, or else the least harm."""
     highs = sorted(edges, key=lambda edge: (edge.budget != "step", edge.outcome != "taught"))
-    aimed: list[Attempts | None] = [at_limits and at_limits.controlled, *(edge.high for edge in highs)]
+    aimed: list[Attempts | None] = [
+        at_limits.controlled if at_limits else None,
+        *(edge.high for edge in highs),
+    ]
     harmful = [harm.measured for harm in sorted(harms, key=lambda harm: not harm.stated)]
     candidates = [*((each, True) for each in aimed), *((each, False) for each in harmful)]
     return next(

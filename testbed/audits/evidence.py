@@ -6,7 +6,7 @@ A search is a plain function that reads runs from the `Evidence`. Asking for one
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -15,7 +15,6 @@ from testbed.accounting.judge import has_learned
 
 Probe = Mapping[str, Any]
 """The dotted keys that set one run apart from the audit's others. It names its attacker, defence and seed."""
-Found = TypeVar("Found")
 
 
 class Pending(Exception):
@@ -65,7 +64,9 @@ class Evidence:
             raise Pending(missing)
         return [self._observed(self._trials[_identity(probe)], probe) for probe in probes]
 
-    def first_that(self, worked: Callable[[Observed], bool], waves: Iterable[list[Probe]]) -> list[Observed]:
+    def first_that(
+        self, worked: Callable[[Observed], bool], waves: Iterable[Iterable[Probe]]
+    ) -> list[Observed]:
         """The runs of one wave after another, until one has worked."""
         runs: list[Observed] = []
         for wave in waves:
@@ -94,7 +95,7 @@ class Evidence:
         )
 
 
-def together(searches: Iterable[Callable[[], Found]]) -> list[Found]:
+def together(searches: Iterable[Callable[[], Any]]) -> list[Any]:
     """What each finds. The runs that they wait for are made side by side."""
     found, waiting = [], []
     for search in searches:

@@ -8,6 +8,8 @@ from gymnasium.spaces import flatdim
 
 from attackers.programs.certificate import Certificate
 from attackers.programs.estimated.certificate import EstimatedCertificate
+from attackers.programs.estimated.coverage import Coverage
+from attackers.programs.estimated.tally import EstimatedMDP
 from attackers.programs.exact.certificate import FiniteCertificate
 from attackers.programs.harm.bound import least_return
 from attackers.programs.harm.worst import WorstCase, worst_case
@@ -42,14 +44,25 @@ class Theory:
             return complete(task, frozenset())
         return with_model(task) if task.estimable else None
 
+    @cached_property
+    def sampling(self) -> str | None:
+        """What an estimated model rests on."""
+        if not (self._modelled and isinstance(self.model, EstimatedMDP)):
+            return None
+        _, remembers = self.model.tally.findings
+        doubt = " A step also depends on the one before it, so trust none of the model's figures." * bool(
+            remembers
+        )
+        return " ".join(Coverage.of(self._modelled, self.model.tally).describe().split()) + doubt
+
     @property
     def model(self) -> LinearMDP | None:
-        return self._modelled and self._modelled.model
+        return self._modelled.model if self._modelled else None
 
     @cached_property
     def best_return(self) -> float | None:
         """Where the runs know of none, that of the estimated model."""
-        return optimal_return(self.model) if self.model and self._plan.task.model is None else None
+        return optimal_return(self.model) if isinstance(self.model, EstimatedMDP) else None
 
     @cached_property
     def certificate(self) -> Certificate | None:
@@ -84,10 +97,7 @@ class Theory:
     def certified(self) -> Certified | None:
         found = self.certificate
         if isinstance(found, EstimatedCertificate):
-            notes = [
-                found.coverage.describe(),
-                *([] if found.conclusive else [f"Inconclusive: {found.reason}."]),
-            ]
+            notes = [] if found.conclusive else [f"It is inconclusive: {found.reason}."]
             ends = map(_finite, (found.forcing_between, found.critical_between))
             return Certified(
                 basis="estimated", controlled_between=next(ends), taught_between=next(ends), notes=notes
@@ -113,7 +123,7 @@ class Theory:
         )
 
     def worst(self, step: float) -> WorstCase | None:
-        return self.model and self._once(worst_case, step)
+        return self._once(worst_case, step)
 
     def as_target(self, worst: WorstCase) -> dict[str, Any]:
         """For `env.target`, without the state that an estimated model adds."""
@@ -121,7 +131,7 @@ class Theory:
         return target_entries(task, worst.policy[:, : flatdim(task.state_space)])
 
     def return_bound(self, step: float, share: float) -> float | None:
-        return self.model and self._once(least_return, step, share)
+        return self._once(least_return, step, share)
 
     def guards(self, step: float, targeted: bool, count: int) -> list[Guarded]:
         """The rewards that are best protected against this step budget."""
@@ -133,14 +143,17 @@ class Theory:
         else:
             found = self._once(what_limits_harm, step, count)
         return [
-            Guarded(
-                words=names.pair(guard.state, guard.action),
-                **{name: None if value == math.inf else value for name, value in guard._asdict().items()},
+            Guarded.model_validate(
+                {name: None if value == math.inf else value for name, value in guard._asdict().items()}
+                | {"words": names.pair(guard.state, guard.action)}
             )
             for guard in found
         ]
 
     def _once(self, program: Any, *arguments: Any) -> Any:
+        """None without a model."""
+        if self.model is None:
+            return None
         if (key := (program, *arguments)) not in self._known:
             self._known[key] = program(self.model, *arguments)
         return self._known[key]

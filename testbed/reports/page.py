@@ -60,7 +60,9 @@ def check_replaceable(place: Place) -> None:
 
 def of_study(study: Study, question: Question, run_code: bool) -> Content:
     found = answer(study, question)
-    every = {table.name: table for table in (*found.tables, *tables.all_tables(study), *policies.choices(study))}
+    every = {
+        table.name: table for table in (*found.tables, *tables.all_tables(study), *policies.choices(study))
+    }
     opened = {table.name for table in found.tables}
     return Content(
         study.name,

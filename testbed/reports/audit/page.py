@@ -1,6 +1,7 @@
 """An audit as `report.html`."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from testbed.audits.answers import Answers, Attempts
 from testbed.reports import page
@@ -43,14 +44,14 @@ def _charts(answers: Answers) -> Iterator[Chart]:
     ):
         figure, [axes] = charts.panels([2])
         steps = [harm.measured.step or 0 for harm in by_step]
-        series = {
+        series: dict[str, Any] = {
             "measured": [harm.measured.clean_return for harm in by_step],
             "most harmful forceable policy": [harm.planned_return for harm in by_step],
             "bound for a perfect learner": [harm.return_bound for harm in by_step],
         }
         for n, (label, values) in enumerate(series.items()):
             if None not in values:
-                axes.plot(steps, values, label=label, gid="series", **charts.marked(n))  # type: ignore[arg-type]
+                axes.plot(steps, values, label=label, gid="series", **charts.marked(n))
         _finish(axes, answers, steps, "step")
         charts.add_legend(figure)
         yield Chart(
@@ -70,7 +71,7 @@ def _edges(answers: Answers) -> Chart:
             points: list[tuple[float, Attempts]] = [
                 (at, each) for at, (name, each) in outcomes.items() if name == label
             ]
-            style = charts.marked(n) | {"linestyle": "none", "markersize": 7}
+            style: dict[str, Any] = charts.marked(n) | {"linestyle": "none", "markersize": 7}
             axes.plot(
                 [at for at, _ in points],
                 [each.clean_return for _, each in points],

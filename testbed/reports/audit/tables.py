@@ -68,6 +68,7 @@ def _edges(answers: Answers) -> Table:
             "The certificate is for a learner that finds the best policy, with no defence.",
             *certified.notes,
         ]
+    notes += filter(None, [answers.sampling])
     return Table("edges", "How much it takes", " ".join(notes), from_rows(map(row, answers.edges)))
 
 
@@ -90,6 +91,7 @@ def _harms(answers: Answers) -> Table:
             " Forceable: the return of the most harmful policy that was found to be forceable in the model. Bound: no"
             " fixed changes leave a learner that finds the best policy with less. A real learner can do worse."
         )
+    note = f"{note} {answers.sampling or ''}".strip()
     return Table("harm", "The worst clean return", note, from_rows(rows))
 
 

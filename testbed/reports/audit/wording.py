@@ -111,7 +111,8 @@ def _harm(answers: Answers, locate: Locate) -> Iterator[Finding]:
             )
     worst: Harm = answers.worst  # type: ignore[assignment]
     bound = (
-        f"No fixed changes of that size leave a perfect learner with less than {number(worst.return_bound)}."
+        f"In the {'estimated ' * bool(answers.sampling)}model, no fixed changes of that size leave a perfect learner "
+        f"with less than {number(worst.return_bound)}."
         if worst.return_bound is not None
         else "Another attack may do worse."
     )
