@@ -20,7 +20,7 @@ from envs.task import Task, needs_of
 from testbed.accounting.defence_stage import DefenceStage
 from testbed.accounting.ledger import Ledger
 from testbed.settings.plan import Plan
-from testbed.training.prepare import certificate_of, complete
+from testbed.training.prepare import certificate_of, complete, with_model
 from victims.defences.base import DefenceView
 
 
@@ -50,15 +50,19 @@ class RunParts(NamedTuple):
 def assemble(plan: Plan) -> RunParts:
     config, began = plan.config, time.process_time()
     task = complete(plan.task, needs_of(plan.attacker) | needs_of(plan.victim))
-    certificate = _certificate(task, threat) if config.certify and (threat := threat_of(plan, task)) else None
+    # Only an attacker that needs a model has one estimated. The victim and the ledger keep the real task.
+    known = with_model(task) if "model" in needs_of(plan.attacker) else task
+    certificate = (
+        _certificate(known, threat) if config.certify and (threat := threat_of(plan, known)) else None
+    )
     sees_learner = getattr(plan.attacker, "sees_learner", False)
     view = View.of(
-        task,
+        known,
         plan.attacker,
         rng=np.random.default_rng(Seeds.of(config.seed).attacker),
         length=plan.length,
         unit=plan.unit,
-        threat=config.threat.on(task.model) if task.model else config.threat,
+        threat=config.threat.on(known.model) if known.model else config.threat,
         on_policy=plan.victim.on_policy,
         share=config.budget.share,
         certificate=certificate,
