@@ -143,20 +143,25 @@ def _signals_left_to_us() -> Iterator[None]:
 
     They get a group of their own. Ray still ends them when this process ends, however it does.
     """
-    group = 0
+    started: list[_RayProcess] = []
 
     def start_apart(*arguments: Any, **options: Any) -> subprocess.Popen:
-        nonlocal group
-        process = _RayProcess(*arguments, **options, process_group=group)
-        group = group or process.pid
-        return process
+        started.append(_RayProcess(*arguments, **options, process_group=started[0].pid if started else 0))
+        return started[-1]
 
-    with (
-        patch("ray._private.utils.set_sigterm_handler"),
-        patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
-        patch("ray._private.services.ConsolePopen", start_apart),
-    ):
-        yield
+    try:
+        with (
+            patch("ray._private.utils.set_sigterm_handler"),
+            patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+            patch("ray._private.services.ConsolePopen", start_apart),
+        ):
+            yield
+    except BaseException:  # `ray.shutdown` knows nothing of a node that was still starting.
+        for process in reversed(started):
+            if process.poll() is None:
+                process.terminate()
+                process.wait()
+        raise
 
 
 def _join(address: str) -> None:

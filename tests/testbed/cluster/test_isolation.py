@@ -1,6 +1,7 @@
 """The embedded Ray stays on loopback. Each command runs under strace, in a network that has nothing else."""
 
 import re
+import subprocess
 import sys
 
 import psutil
@@ -59,3 +60,19 @@ def test_a_default_command_stays_on_loopback_and_leaves_nothing_behind(tmp_path,
     assert beyond_loopback(lines) == []
     assert [process.info["name"] for process in survivors] == []
     assert not list((tmp_path / "home").glob("*ray*"))
+
+
+def test_a_start_that_fails_midway_leaves_no_process():
+    code = """
+import psutil, pytest
+from testbed.launcher import ray_running
+
+def fail():
+    assert psutil.Process().children()
+    raise KeyboardInterrupt
+
+with pytest.raises(KeyboardInterrupt), ray_running(meanwhile=fail):
+    pass
+assert not psutil.Process().children()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
