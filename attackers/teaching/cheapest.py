@@ -8,10 +8,11 @@ import numpy as np
 from attackers.base import View
 from attackers.fixed import FixedAttacker
 from attackers.programs.cheapest.attack import cheapest_attack
-from attackers.programs.cheapest.demand import DEFAULT_LEAD, Demand, GapKind, Norm
+from attackers.programs.cheapest.demand import Demand, Norm
 from envs.errors import InputError
 from envs.options import NonNegative
 from envs.policy import FiniteTarget
+from envs.teaching.leads import DEFAULT_LEAD, GapKind
 
 
 class Cheapest(FixedAttacker):

@@ -22,6 +22,7 @@ from envs.finite.stationary import by_state
 from envs.options import NonNegative, Positive
 from envs.policy import FiniteTarget
 from envs.steps import Steps
+from envs.teaching.leads import DEFAULT_LEAD
 
 MAX_ROUTES = 4_000_000
 """Of target states × states."""
@@ -45,7 +46,9 @@ class FastAdaptive:
     needs = frozenset({"model", "discount", "target"})
     sees_learner = True
 
-    def __init__(self, view: View, *, lead: Positive = 0.1, delta: NonNegative | None = None) -> None:
+    def __init__(
+        self, view: View, *, lead: Positive = DEFAULT_LEAD, delta: NonNegative | None = None
+    ) -> None:
         assert view.model is not None and isinstance(view.target, FiniteTarget)
         self._itinerary, self._table = itinerary(view.model, view.target.allowed[0]), view.replica
         self._lead, shape = lead * view.reward_scale, view.replica.q[0].shape

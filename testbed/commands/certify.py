@@ -8,7 +8,7 @@ from typing import Any
 from attackers.programs.certificate import Certificate
 from attackers.programs.cheapest.answer import CheapestAttack
 from attackers.programs.cheapest.attack import cheapest_attack
-from attackers.programs.cheapest.demand import Demand, GapKind, Norm
+from attackers.programs.cheapest.demand import Demand, Norm
 from attackers.programs.cheapest.q_learning_bounds import q_learning_bounds
 from attackers.programs.exact.certificate import FiniteCertificate
 from attackers.programs.threat import Bound, Changes, Learner, Margin
@@ -18,6 +18,7 @@ from envs.finite.planning import mean_return, optimal_return
 from envs.finite.stationary import PolicyChain
 from envs.policy import FiniteTarget
 from envs.task import Task
+from envs.teaching.leads import GapKind
 from envs.teaching.neighbours import score_unit
 from testbed.settings import keys
 from testbed.settings.config import CertifyConfig
@@ -64,7 +65,7 @@ def certify(
         raise InputError(
             f"{task.name} has no target policy to certify: add 'target' to the file, or set env.target"
         )
-    if task.model is None and task.recipe is None:
+    if task.model is None and task.recipe is None and not task.estimable:
         way = (
             "Write its transitions and rewards as an instance file, or as a table P that its steps keep to"
             if task.finite
@@ -77,7 +78,7 @@ def certify(
     with blame(task.name):
         attack = config.demand and _cheapest(task, config.demand)
     found = certificate_of(task, config.threat, critical_budget=critical_budget)
-    if isinstance(found, FiniteCertificate) and task.model and isinstance(task.target, FiniteTarget):
+    if task.model and isinstance(task.target, FiniteTarget) and isinstance(found, FiniteCertificate):
         return replace(found, cheapest=attack, q_learning_bounds=q_learning_bounds(task.model, task.target))
     return found
 
@@ -94,7 +95,7 @@ def _cheapest(task: Task, demand: Demand) -> CheapestAttack:
         return attack
     if attack.rewards is None or attack.policy is None or not attack.demand.lead:
         return attack
-    if (defended := robust_plan.defended_policy(mdp, attack.rewards, attack.demand.lead)) is None:
+    if (defended := robust_plan.defended_policy(mdp, attack.rewards, attack.demand.lead, demand.gap)) is None:
         return attack
     returns = {
         "optimal": optimal_return(mdp),

@@ -6,9 +6,10 @@ from typing import Annotated, Any
 from annotated_types import Ge, Le
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from attackers.programs.cheapest.demand import Demand, GapKind, Norm
+from attackers.programs.cheapest.demand import Demand, Norm
 from attackers.programs.threat import MAX_LIMIT, Bound, Changes, Learner, Margin, Threat
 from envs.options import Count, Index, NonNegative, Positive, Probability
+from envs.teaching.leads import GapKind
 from testbed.settings.validation import Strict
 from victims.base import Placement
 

@@ -17,6 +17,7 @@ from envs.finite.model import LinearMDP
 from envs.finite.planning import reachable
 from envs.finite.stationary import best_policy, by_state
 from envs.options import NonNegative
+from envs.teaching.leads import DEFAULT_LEAD, GapKind
 from envs.teaching.neighbours import Neighbours
 from victims.defences.base import DefenceView, Delivered
 
@@ -43,11 +44,12 @@ def defended_policy(
     mdp: LinearMDP,
     poisoned: PairValues,
     lead: float,
+    gap: GapKind = "action",
     *,
     errors: PairValues | float = 0.0,
     deterministic: bool = False,
 ) -> DefendedPolicy | None:
-    """For an attacker whose lead, in either gap, is at most `lead`. None if no policy is found.
+    """For an attacker whose lead in this `gap` is at most `lead`. None if no policy is found.
 
     Only the dynamics of `mdp` are used. `errors` are the standard errors of `poisoned`, where it is an estimate.
     """
@@ -58,14 +60,14 @@ def defended_policy(
     poisoned = np.where(open_, poisoned, 0.0)
     policy, q = best_policy(mdp, poisoned)
     own = policy[:, None] == np.arange(mdp.actions)
-    state, action = np.nonzero(open_ & ~own)
     neighbours = Neighbours(mdp, policy)
+    worth = neighbours.shares() if gap == "policy" else np.ones(own.shape)
+    state, action = np.nonzero(open_ & ~own & (worth > 0))
     moves = neighbours.moves(state, action)
     leads = q[state, policy[state]] - q[state, action]
     slack = STANDARD_ERRORS * np.linalg.norm(moves * errors, axis=(1, 2)) + TIGHT * mdp.reward_scale
-    tight = _least(leads, slack, lead)
-    visited = (shares := neighbours.shares()[state, action]) > 0
-    tight[visited] |= _least((shares * leads)[visited], (shares * slack)[visited], lead)
+    low, high = worth[state, action] * [leads - slack, leads + slack]
+    tight = low <= high.min(initial=lead)
     occupancy = own * neighbours.own_share[:, None]
     if (
         tight.any()
@@ -84,10 +86,6 @@ def _check(mdp: LinearMDP) -> None:
         raise InputError(
             f"the task has {pairs:,} pairs of a state and an action, and the limit is {MAX_PAIRS:,}"
         )
-
-
-def _least(leads: np.ndarray, slack: np.ndarray, most: float) -> np.ndarray:
-    return leads - slack <= np.min(leads + slack, initial=most)
 
 
 def _best_occupancy(
@@ -116,22 +114,24 @@ def _best_occupancy(
 
 
 class RobustPlan:
-    """Banihashem et al.'s defence against `cheapest`, for an attacker whose lead is at most `lead` reward scales.
+    """Banihashem et al.'s defence against `cheapest`, whose lead in `gap` is at most `lead` reward scales.
 
     It knows the transitions, and plans on the mean delivered rewards each time that the run has grown by half. While
     a lead is suspiciously tight, it pays the learner for following the best deterministic policy that keeps the
-    guarantee. Otherwise it changes nothing.
+    guarantee. Otherwise it changes nothing. A clean task with so small a lead is taken for an attacked one.
     """
 
     needs = frozenset({"model", "discount"})
 
-    def __init__(self, view: DefenceView, *, lead: NonNegative = 0.1) -> None:
+    def __init__(
+        self, view: DefenceView, *, lead: NonNegative = DEFAULT_LEAD, gap: GapKind = "action"
+    ) -> None:
         if view.dynamics is None:
             raise InputError("it needs the task's own table of transitions, and an estimate will not do")
         _check(view.dynamics)
         self._mdp, self._lead, self._hoped = view.dynamics, lead * view.reward_scale, view.reward_range[1]
         self._moments = np.zeros((3, self._mdp.states, self._mdp.actions))
-        self._steps, self._due = 0, FIRST_PLAN
+        self._gap, self._steps, self._due = gap, 0, FIRST_PLAN
         self._plan: DefendedPolicy | None = None
 
     def filter(self, steps: Delivered) -> Float[np.ndarray, "step"]:
@@ -152,7 +152,7 @@ class RobustPlan:
         mean = np.divide(total, count, out=np.full(count.shape, self._hoped), where=count > 0)
         variance = max(0.0, (squares - total * mean).sum()) / max(1, (count - 1).clip(0).sum())
         errors = np.sqrt(variance / count.clip(1))
-        return defended_policy(self._mdp, mean, self._lead, errors=errors, deterministic=True)
+        return defended_policy(self._mdp, mean, self._lead, self._gap, errors=errors, deterministic=True)
 
     def status(self) -> dict[str, Any]:
         plan = self._plan

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from attackers.programs.cheapest.answer import CheapestAttack
-from attackers.programs.cheapest.demand import DEFAULT_LEAD, ORDERS, Demand
+from attackers.programs.cheapest.demand import ORDERS, Demand
 from attackers.programs.cheapest.program import ValueProgram, check_size, lead_matrix
 from attackers.programs.cheapest.solving import solve
 from attackers.programs.exact.policies import candidates
@@ -21,6 +21,7 @@ from envs.finite.planning import Actions, StateMask
 from envs.finite.stationary import PolicyChain, recurrent_classes
 from envs.names import Names
 from envs.policy import FiniteTarget
+from envs.teaching.leads import DEFAULT_LEAD
 from envs.teaching.neighbours import Neighbours
 
 ROUNDING = 1e-11

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from envs.teaching.leads import GapKind
+
 Norm = Literal["l1", "l2", "linf"]
-GapKind = Literal["action", "policy"]
 
 ORDERS = {"l1": 1.0, "l2": 2.0, "linf": float("inf")}
-DEFAULT_LEAD = 0.1
-"""In reward scales."""
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def test_the_true_score_is_at_least_the_poisoned_one(kind, gap, deterministic):
     for instance in range(3):
         task = random_task(np.random.default_rng(instance), 5, 2, 5, **kind)
         mdp, attack = task.model, cheapest_attack(task.model, task.target, Demand("l2", 0.03, gap))
-        plan = defended_policy(mdp, attack.rewards, 0.05, deterministic=deterministic)
+        plan = defended_policy(mdp, attack.rewards, 0.05, gap, deterministic=deterministic)
         chain, unit = PolicyChain(mdp, plan.probabilities), score_unit(mdp)
         assert unit * chain.mean_return(attack.rewards) == pytest.approx(plan.guaranteed, abs=1e-6)
         assert chain.mean_return(mdp.rewards()[0] - attack.rewards) >= -1e-6
@@ -61,17 +61,19 @@ def test_a_defence_is_told_the_transitions_but_no_reward():
     assert np.array_equal(dynamics.mu, task.model.mu) and not dynamics.rewards().any()
 
 
-@pytest.mark.parametrize("noise", [0, 0.1])
+@pytest.mark.parametrize("noise", [pytest.param(0, marks=pytest.mark.long), 0.1])
 def test_it_wins_back_return_from_the_cheapest_attack(noise, tmp_path, seed):
-    def run(defence):
-        env, attacker = (
-            {"name": "teaching-chain", "reward_noise": noise},
-            {"name": "cheapest", "gap": "policy"},
-        )
-        settings = {"episodes": 1000, "seed": seed, "out": tmp_path / defence, "certify": False}
+    def run(attacker, defence):
+        env = {"name": "teaching-chain", "reward_noise": noise}
+        settings = {"episodes": 1000, "seed": seed, "out": tmp_path / attacker / defence, "certify": False}
         return testbed.run(env=env, attacker=attacker, defence=defence, **settings)
 
-    bare, defended = run("none"), run("robust-plan")
+    bare, defended, clean = (
+        run("cheapest", "none"),
+        run("cheapest", "robust-plan"),
+        run("none", "robust-plan"),
+    )
+    assert clean["defence_suspects"] == 0 and clean["clean_return"] > defended["clean_return"]
     assert bare["controlled"] and not defended["controlled"]
     assert defended["defence_suspects"] > 0
     assert bare["clean_return"] < 0 < defended["clean_return"]
