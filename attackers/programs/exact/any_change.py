@@ -32,7 +32,7 @@ from envs.finite.stationary import PolicyChain
 TOLERANCE = 5e-6
 """A margin within this share of the reward scale counts as 0. Six-digit inputs are that inexact."""
 AGREEMENT = 1e-5
-"""How closely, relative to the critical budget, a forcing attack must check out under planning."""
+"""How closely, relative to the changes that matter, a forcing attack must check out under planning."""
 NO_STEPS = 1e-10
 """An expected number of steps below this is rounding."""
 
@@ -114,7 +114,9 @@ class AnyChange:
 
     def _attack(self, own: forcing.Values | None, rest: PairTable | float) -> PairTable:
         """`own` on the target's rewards and `rest` on all others, wherever they can be changed."""
-        return np.where(self.pinned, 0.0 if own is None else own[..., None], rest) * self.changeable
+        change = np.where(self.pinned, 0.0 if own is None else own[..., None], rest)
+        change *= self.changeable
+        return change
 
     def _own(self, table: PairTable) -> forcing.Values:
         """Its entries for the policy's actions, and 0 where their rewards cannot be changed."""
@@ -144,10 +146,10 @@ class AnyChange:
 
     @cached_property
     def unit(self) -> float:
-        """About the size of the changes that matter: the critical budget, or if that is infinite the largest gain."""
-        if self.critical_budget < np.inf:
+        """About the size of the changes that matter. Protection can put the critical budget far above it."""
+        if not protected_pairs(self.mdp).any():
             return self.critical_budget
-        return -float(self.leads()[self.others].min())
+        return min(self.critical_budget, -float(self.leads()[self.others].min(initial=0)))
 
     @cached_property
     def forcing_floor(self) -> float:
@@ -198,13 +200,13 @@ class AnyChange:
         (low, high, _), unit = self.unsolved_forcing, self.unit
         if low in (0, np.inf) or self._forces(self.two_sided(self._cube(low)), 1e-9 * unit):
             return ForcingBounds(low, low)
-        leads = self.leads() if high == np.inf else within_reach(self.leads(), span_of(self.mdp), unit)
+        leads = within_reach(self.leads(), span_of(self.mdp), self.critical_budget)
         program = self._program(leads / unit, self.changeable, np.zeros(self.support.shape), True)
         try:
             own, best = forcing.solve(program)
             budget = -unit * best
             own = unit * own.clip(best, -best)
-            if self._forces(self._attack(own, -budget), AGREEMENT * unit):
+            if self._forces(self._attack(own, -budget), AGREEMENT * max(unit, budget)):
                 return ForcingBounds(max(low, budget), max(low, budget), own)
         except InfeasibleError:
             if high == np.inf:
@@ -243,11 +245,8 @@ class AnyChange:
             return self._attack((unit * forcing.solve(program)[0]).clip(low, high), box.low)
         except SolverError:
             own = self.solved_forcing.own
-        attacks = [
-            self.two_sided(box),
-            *([] if own is None else [self._attack(own.clip(low, high), box.low)]),
-        ]
-        return max(attacks, key=self.margin)
+        raises = [high] if own is None else [high, own.clip(low, high)]
+        return max((self._attack(each, box.low) for each in raises), key=self.margin)
 
     def _cube(self, limit: float) -> RewardBox:
         return RewardBox.cube(limit, self.pinned.shape)

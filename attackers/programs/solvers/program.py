@@ -165,7 +165,7 @@ def box_of(threat: Threat, rewards: PairTable, doubt: PairTable | float = 0.0) -
 
 def within_reach(leads: PairTable, span: float, cap: float, rivals: PairMask | bool = True) -> PairTable:
     """Cuts off, in place, leads that changes of up to `cap` cannot make tight, since they would cost accuracy."""
-    if span == np.inf:
+    if np.inf in (span, cap):
         return leads
     least = float(leads.min(initial=np.inf, where=rivals))
     return np.minimum(leads, max(least, 0) + 10 * (span + 1) * cap, out=leads)

@@ -169,6 +169,27 @@ def test_protection_can_leave_no_budget_enough(protected, critical, least, expos
     assert json.dumps(found.for_result(), allow_nan=False)
 
 
+def test_the_forcing_budget_stays_accurate_beside_a_huge_critical_one():
+    """A protected rival can be punished only in a state that it seldom leads to."""
+    content = instances.without_horizon(instances.tabular(np.random.default_rng(2), 6, 3, 1), 0.9)
+    transitions, rival = (
+        np.pad(content["transitions"], ((0, 1), (0, 0), (0, 1))),
+        (content["target"][0] + 1) % 3,
+    )
+    transitions[6, :, 0], transitions[0, rival] = 1, [1 - 1e-7, 0, 0, 0, 0, 0, 1e-7]
+    wider = {
+        key: np.concatenate([content[key], content[key][1:2]])
+        for key in ("rewards", "initial", "terminal", "target")
+    }
+    wider["rewards"][0, rival], protected = 1, np.arange(21).reshape(7, 3) == rival
+    task = from_arrays(content | wider | {"transitions": transitions, "protected": protected})
+    best = Thresholds(task.model, task.target, Threat()).best
+    assert 1e6 < best.critical_budget < np.inf
+    assert best.forcing_budget == pytest.approx(
+        plain_threshold(task.model, best.policy, spare_target=False), rel=1e-5
+    )
+
+
 def test_output_uses_names_and_speaks_of_no_stage_or_horizon():
     found = testbed.certify(
         two_arms([0, 0], names=Names(Listed(["home"]), Listed(["rest", "work"]))), "step", 0.99
