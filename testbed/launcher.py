@@ -11,8 +11,9 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 from unittest.mock import patch
 
@@ -43,11 +44,12 @@ ADDRESS_ADVICE = (
 
 @contextmanager
 def ray_running(
-    cpus: int | None = None, address: str | None = None, meanwhile: Callable[[], object] = lambda: None
+    cpus: int | None = None, address: str | None = None, meanwhile: Iterable[str] = ()
 ) -> Iterator[None]:
     """Joins the cluster at `address`. With none, or `local`, it starts an embedded Ray on loopback and ends it.
 
-    A Ray that the caller has already started is used as it is. `meanwhile` is called while an embedded one starts.
+    A Ray that the caller has already started is used as it is. Until an embedded one is up, it imports the modules
+    in `meanwhile`.
     """
     os.environ.update(QUIET)
     import ray
@@ -106,17 +108,20 @@ def loopback_only() -> Iterator[None]:
 
 
 @contextmanager
-def _starting_promptly(meanwhile: Callable[[], object]) -> Iterator[None]:
+def _starting_promptly(meanwhile: Iterable[str]) -> Iterator[None]:
     """Ray would ask once a second whether its node is up, and start an autoscaler that has nothing to scale."""
     import ray
 
     get_node = ray._private.services.get_node
 
     def get_node_once_up(address: str, node: str) -> Any:
-        meanwhile()
+        modules = iter(meanwhile)
         head, deadline = ray._raylet.GcsClient(address=address), time.monotonic() + NODE_SECONDS
         while not head.get_all_node_info() and time.monotonic() < deadline:
-            time.sleep(0.01)
+            if module := next(modules, None):
+                import_module(module)
+            else:
+                time.sleep(0.01)
         return get_node(address, node)
 
     with (

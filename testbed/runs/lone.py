@@ -1,9 +1,7 @@
 """A run outside a sweep, from its folder's state to its result."""
 
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from importlib import import_module
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,6 @@ from envs.errors import InputError, blame
 from testbed import interrupts, progress
 from testbed.accounting.judge import against_twin
 from testbed.launcher import job_address, ray_running
-from testbed.registry import REGISTRY
 from testbed.runs import checkpoint
 from testbed.runs.assembly import assemble
 from testbed.runs.experiment import Experiment
@@ -22,19 +19,16 @@ from testbed.storage import folders, recovery
 from testbed.storage.places import Place
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    with blame(path):
-        content = yaml_files.read(path)
-        if content.keys() & {"run", "grid", "cases"}:
-            raise InputError("this is a sweep file; run it with `testbed sweep`")
-        return keys.plain(content, path.parent)
+def _stated(folder: Path) -> dict[str, Any]:
+    with blame(path := folder / folders.CONFIG):
+        return keys.plain(yaml_files.read(path), folder)
 
 
 def stored_settings(place: Place) -> dict[str, Any]:
     """Its `config.yaml`, with the files where they are now."""
     place.pull(folders.CONFIG)
     folder = place.path
-    settings, stamp = read_settings(folder / folders.CONFIG), checkpoint.stamp_of(folder)
+    settings, stamp = _stated(folder), checkpoint.stamp_of(folder)
     if stamp is None:
         return settings
     places = {name: inputs.find_again(name, was, stamp.folder, folder) for name, was in stamp.inputs.items()}
@@ -46,33 +40,13 @@ def check_resumable(folder: Path, now: Provenance) -> None:
     if stamp := checkpoint.stamp_of(folder):
         checkpoint.check_unchanged(folder, stamp.provenance, now)
     try:
-        stated = read_settings(folder / folders.CONFIG)
+        stated = _stated(folder)
     except InputError:
         return  # It is written anew.
     if stamp is None:
         with suppress(InputError):
             stated = make_plan(stated).settings  # An option that is newer than the file has its default.
     checkpoint.check_unchanged(folder, Provenance(stated, stamp.inputs if stamp else {}), now)
-
-
-@contextmanager
-def head_start(settings: Mapping[str, Any], cpus: int | None) -> Iterator[None]:
-    """Checking a built-in RLlib victim imports for seconds. Within this, its Ray and its actor start meanwhile."""
-    victim = settings.get("victim")
-    entry = REGISTRY["victim"].get(str(victim.get("name"))) if isinstance(victim, Mapping) else None
-    if (
-        "ray.rllib" in sys.modules
-        or entry is None
-        or not entry.paths[0].startswith("victims.rllib.")
-        or settings.get("placement") not in (None, "actor")
-    ):
-        yield
-        return
-    with ray_running(cpus, job_address(), meanwhile=lambda: import_module("torch")):
-        from testbed.runs.actor import start_spare
-
-        start_spare()
-        yield
 
 
 def complete(plan: Plan, place: Place, resume: bool, cpus: int | None, show_progress: bool) -> dict[str, Any]:

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,7 +65,7 @@ def complete(
         for trial in waiting:
             _check_resumable(trial, place.path / trial.name)
     world = _world_of(waiting)
-    with ray_running(cpus, address, meanwhile=lambda: import_module("ray.tune")), ExitStack() as stack:
+    with ray_running(cpus, address, meanwhile=["testbed.sweeps.tuning"]), ExitStack() as stack:
         from testbed.cluster import nodes
         from testbed.sweeps.tuning import settle
 

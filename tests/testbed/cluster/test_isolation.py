@@ -70,8 +70,9 @@ from testbed.launcher import ray_running
 def fail():
     assert psutil.Process().children()
     raise KeyboardInterrupt
+    yield
 
-with pytest.raises(KeyboardInterrupt), ray_running(meanwhile=fail):
+with pytest.raises(KeyboardInterrupt), ray_running(meanwhile=fail()):
     pass
 assert not psutil.Process().children()
 """
