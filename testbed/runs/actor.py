@@ -5,6 +5,7 @@ since one through Ray costs ten times the ledger's work on a batch. An actor tak
 keeps the one that its last run used.
 """
 
+import gc
 import secrets
 from contextlib import suppress
 from functools import partialmethod
@@ -46,7 +47,7 @@ class AttackerActor:
         from testbed.settings import plugins
 
         plugins.disown()
-        garbage.collect_after_run()  # Or unpickling would find the last run's classes, with what they hold.
+        gc.collect()  # Or unpickling would find the last run's classes, with what they hold.
         folder = ray._private.worker._global_node.get_sockets_dir_path()
         self._listener = Listener(str(Path(folder, secrets.token_hex(6))), "AF_UNIX", authkey=key)
         return self._listener.address

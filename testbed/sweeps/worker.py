@@ -3,6 +3,7 @@
 Tune keeps no checkpoint of it. Each run's folder holds its own, and a restarted worker carries on from there.
 """
 
+import gc
 import os
 import signal
 import time
@@ -137,7 +138,7 @@ class Worker(tune.Trainable):
         if news.settled:
             self._leave()
             if not self._shared.trials[number].quick:
-                garbage.collect_after_run()
+                gc.collect()  # An algorithm and its buffers are in cycles.
         return news
 
     def _begin(self, number: int) -> News:
