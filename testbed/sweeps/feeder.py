@@ -38,6 +38,7 @@ class Feeder(Searcher):
         self.batches: list[list[int]] = []
         """The runs of each Tune trial."""
         self._rounds: list[Any] = []
+        """Tune's copies of a reference do not keep its object in Ray's store."""
         self._configs: deque[dict[str, Any]] = deque()
         self._unended: dict[str, int] = {}
         self.may_grow = False

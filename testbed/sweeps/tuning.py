@@ -10,6 +10,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, MedianStoppingRule
 
 from testbed import interrupts
+from testbed.launcher import is_embedded
 from testbed.storage.scratch import scratch_folder
 from testbed.sweeps.feeder import Feeder, Grow, planned_cpus
 from testbed.sweeps.ranking import RUNGS
@@ -20,8 +21,8 @@ from testbed.sweeps.worker import Shared, Worker
 
 RETRIES = 3
 """After the loss of a worker, an attacker's actor or a node."""
-PENDING_PER_CPU = 4
-"""Tune trials that wait for a worker. They are what a cluster sees when it decides to grow."""
+CLUSTER_PENDING = 200
+"""Tune trials that may wait for a worker at once. They are what a cluster sees when it decides to grow."""
 SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Each run writes its own curves.
     "RAY_AIR_NEW_OUTPUT": "0",
@@ -60,11 +61,10 @@ def _tune(feeder: Feeder, patrol: Patrol, scheduler: Scheduler | None = None) ->
     if not feeder.roster.waiting.intersection(chain(*feeder.batches)):
         return
     watcher = Watcher(feeder.roster, feeder.batches, feeder.shared.limit, patrol)
+    pending = max(2 * planned_cpus(), 0 if is_embedded() else CLUSTER_PENDING)
     try:
         with (
-            patch.dict(
-                os.environ, SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(PENDING_PER_CPU * planned_cpus())
-            ),
+            patch.dict(os.environ, SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(pending)),
             patch.object(SNAPSHOTS, "disabled", True),
             scratch_folder() as scratch,
             interrupts.deferred(),

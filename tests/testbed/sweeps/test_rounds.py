@@ -1,5 +1,8 @@
 """A sweep whose further trials are proposed from its results."""
 
+from itertools import chain
+from types import SimpleNamespace
+
 import pandas as pd
 import pytest
 
@@ -8,6 +11,7 @@ from envs.errors import InputError
 from testbed.storage.places import Place
 from testbed.sweeps import driver
 from testbed.sweeps.manifest import Manifest
+from testbed.sweeps.roster import Roster
 from tests.support import files_of
 
 pytestmark = pytest.mark.usefixtures("ray_session")
@@ -57,3 +61,15 @@ def test_rounds_share_their_workers_and_resume_as_one_sweep(tmp_path):
     last = out / told["trial"].iloc[-1]
     assert files_of(testbed.run(last / "config.yaml", out=tmp_path / "alone").folder) == files_of(last)
     assert len(testbed.sweep(out=out, resume=True, report=False)) == 7
+
+
+def test_only_runs_of_one_workload_share_a_tune_trial(tmp_path):
+    from testbed.sweeps.feeder import Feeder
+
+    config = {"run": {"env": "linear-attackable"}, "grid": {"episodes": [10, 10_000]}, "seeds": 20}
+    trials = [trial._replace(quick=False) for trial in Manifest.of(config, {}).trials]
+    (roster := Roster(Place(tmp_path), lambda n, total=None: None)).enrol(trials, trials)
+    batches = Feeder(SimpleNamespace(trials=trials), roster, None).batched()
+    assert sorted(chain(*batches)) == list(range(40))
+    assert all(len({trials[n].settings["episodes"] for n in batch}) == 1 for batch in batches)
+    assert (len(batches[0]), len(batches[-1])) == (3, 1)
