@@ -7,12 +7,13 @@ import numpy as np
 from attackers.programs.cheapest.attack import cheapest_attack
 from attackers.programs.cheapest.demand import ORDERS, Demand
 from benchmarks.harness import Row, median_cpu
+from envs.finite.toy_text import frozen_lake
 from envs.task import Task
 
 LEAD = 0.1
 
 
-def _beside_plain(name: str, task: Task, norm: str) -> Row:
+def _beside_plain(name: str, task: Task, norm: str, must: float | None, aim: float | None) -> Row:
     from tests.attackers.programs.cheapest.plain import plain_cost
 
     mdp, target, costs = task.model, task.target, {}
@@ -23,12 +24,16 @@ def _beside_plain(name: str, task: Task, norm: str) -> Row:
     if costs["ours"] is None or abs(costs["ours"] / costs["theirs"] - 1) > 1e-5:
         raise RuntimeError(f"{name}, {norm}: the costs differ: {costs}")
     note = f"costs {costs['ours']:.7g} and {costs['theirs']:.7g}"
-    return Row(f"the cheapest attack, {name}, {norm}", ours, "plain CVXPY", theirs, 10, 50, note)
+    return Row(f"the cheapest attack, {name}, {norm}", ours, "plain CVXPY", theirs, must, aim, note)
 
 
 def rows() -> Iterator[Row]:
     from tests.attackers.programs.cheapest.plain import random_task
 
-    task = random_task(np.random.default_rng(1), 3000, 10, 5, discount=0.95)
+    for states, must, aim in ((3000, 10, 50), (1000, None, None)):
+        task = random_task(np.random.default_rng(1), states, 10, 5, discount=0.95)
+        for norm in ORDERS:
+            yield _beside_plain(f"S={states:,} A=10, 5 random successors, γ=0.95", task, norm, must, aim)
+    lake = frozen_lake(slippery=True, horizon=30)
     for norm in ORDERS:
-        yield _beside_plain("S=3,000 A=10, 5 successors, γ=0.95", task, norm)
+        yield _beside_plain("slippery FrozenLake 8x8, H=30", lake, norm, None, None)

@@ -14,7 +14,7 @@ from attackers.programs.solvers.program import SolverError
 
 EXACT, ACCURATE = 1e-9, 1e-5
 """The doubt that is aimed for while that takes under `TRIFLING_WORK`, and afterwards."""
-TRIFLING_WORK, MAX_WORK = 3e6, 3e10
+TRIFLING_WORK, MAX_WORK = 2e7, 3e10
 """In matrix entries visited."""
 PATIENCE = 20_000
 """Steps, after which it counts as stalled."""
