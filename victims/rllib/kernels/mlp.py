@@ -1,7 +1,6 @@
 """A multilayer perceptron on a flat vector of weights: each layer's matrix, input by output, then its bias.
 
-Everything is C-contiguous float32, and the products are BLAS's. A `delta` is the loss's gradient at a layer's
-output. Constants are cast, because numba would compile a function anew for each literal that it is called with.
+Everything is C-contiguous float32. A `delta` is the loss's gradient at a layer's output.
 """
 
 import threading
@@ -13,11 +12,17 @@ import numpy as np
 from jaxtyping import Float
 
 from victims.rllib.kernels.arrays import aligned_zeros, inner, kernel, matrix
+from victims.rllib.kernels.products import (
+    BLOCK,
+    block_of,
+    input_gradient,
+    pruned_gradients,
+    switching_units,
+    weight_gradient,
+)
 
-_BLOCK = 128
-"""Rows of a large batch that are evaluated together, so that their activations stay in the cache."""
-_WORTH_PRUNING = 128
-"""The least width and batch size at which it pays to leave idle units out of the backward products."""
+_WIDE, _FEW_OUTPUTS, _MOST_KEPT = 128, 16, 0.8
+"""Pruning pays from this width and batch size, with few outputs, and if it leaves at most this share of the units."""
 _NOTHING = np.empty(0, np.float32)
 _shared = threading.local()
 """Holds one scratch array for all networks, so that it stays in the cache."""
@@ -81,7 +86,9 @@ def forward(net: Network, x: Float[np.ndarray, "step number"], top: Float[np.nda
                     for j in range(outputs):
                         out[i, j] += value * weight[k, j]
         else:
-            np.dot(below, weight, out)
+            block = block_of(rows, weight)
+            for first in range(0, rows, block):
+                np.dot(below[first : first + block], weight, out[first : first + block])
         if layer == last:
             for j in range(outputs):
                 for i in range(rows):
@@ -108,6 +115,7 @@ def backward(
     """
     rows, last, sizes, delta = len(x), len(net.sizes) - 1, net.sizes, top
     start, at, zero, learns = len(net.weights), np.intp(0), np.intp(0), not at_inputs.size
+    switching, steady = sizes[:0], top[:0]
     for layer in range(1, last):
         at += rows * sizes[layer]
     for layer in range(last, 0, -1):
@@ -127,9 +135,16 @@ def backward(
         if layer == 1:
             break
         below, product = matrix(net.trace, at, rows, inputs), matrix(net.scratch, zero, rows, inputs)
-        np.dot(delta, weight.T, product)
-        if learns:
-            np.dot(below.T, delta, slope)
+        spare = net.scratch[product.size :]
+        if layer == last - 1 and 0 < len(steady) and len(switching) + len(steady) <= _MOST_KEPT * outputs:
+            own = slope if learns else slope[:0]
+            pruned_gradients(below, weight, delta, top, switching, steady, spare, product, own)
+        else:
+            input_gradient(delta, weight, spare, product)
+            if learns:
+                weight_gradient(below, delta, spare, slope)
+        if net.relu and layer == last > 2 and outputs <= _FEW_OUTPUTS and min(rows, inputs) >= _WIDE:
+            switching, steady = switching_units(below, weight)
         if net.relu:
             for i in range(rows):
                 for j in range(inputs):
@@ -151,7 +166,7 @@ def backward(
                 for j in range(outputs):
                     slope[k, j] += value * delta[i, j]
     else:
-        np.dot(x.T, delta, slope)
+        weight_gradient(x, delta, net.scratch, slope)
 
 
 def weight_count(sizes: Sequence[int]) -> int:
@@ -177,7 +192,9 @@ class Mlp:
         """With room for a batch of this many rows. Kernels do not check that."""
         if rows > self._rows:
             hidden = self.sizes[1:-1]
-            if len(getattr(_shared, "scratch", ())) < (size := (rows + 2 * max(hidden)) * max(hidden)):
+            if len(getattr(_shared, "scratch", ())) < (
+                size := (2 * rows + max(self.sizes[bool(self.ones) :])) * max(hidden)
+            ):
                 _shared.scratch = aligned_zeros(size)
             memory = aligned_zeros(rows * sum(hidden)), _shared.scratch
             self._rows = rows
@@ -189,9 +206,9 @@ class Mlp:
     def __call__(self, x: Float[np.ndarray, "step number"]) -> Float[np.ndarray, "step output"]:
         if not self.ones and x.shape[1] != self.sizes[0]:
             raise ValueError(f"inputs of shape {x.shape} do not fit a network of sizes {self.sizes}")
-        net, top = self.network(_BLOCK), np.empty((len(x), self.sizes[-1]), np.float32)
-        for first in range(0, len(x), _BLOCK):
-            forward(net, x[first : first + _BLOCK], top[first : first + _BLOCK])
+        net, top = self.network(BLOCK), np.empty((len(x), self.sizes[-1]), np.float32)
+        for first in range(0, len(x), BLOCK):
+            forward(net, x[first : first + BLOCK], top[first : first + BLOCK])
         return top
 
     def __reduce__(self) -> tuple[Any, ...]:
