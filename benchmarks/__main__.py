@@ -9,14 +9,18 @@ AREAS = (
     "cheapest",
     "lsvi",
     "rllib",
+    "products",
     "rllib_overhead",
     "wrapper",
     "adversarial",
     "continuous",
     "wide",
+    "startup",
 )
 
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+for forced in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # They would hold back our BLAS, and not the peers'.
+    os.environ.pop(forced, None)
 if hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 

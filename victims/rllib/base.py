@@ -91,12 +91,14 @@ class PoisonedAlgorithm:
     def resume(self, snapshot: dict[str, Any]) -> None:
         raise NotImplementedError
 
-    def export(self, family: Family) -> MlpPolicy:
-        task_spec = self.task_spec
-        layers: list[Layer] = [
+    def policy_weights(self, family: Family) -> list[Layer]:
+        return [
             (layer.weight.detach().cpu().numpy().T, layer.bias.detach().cpu().numpy())
             for layer, *_ in family.policy(self.policy_module())
         ]
+
+    def export(self, family: Family) -> MlpPolicy:
+        task_spec, layers = self.task_spec, self.policy_weights(family)
         outputs = flatdim(task_spec.action_space)
         layers[0] = self.observer.fold(layers[0])
         layers[-1] = layers[-1][0][:, :outputs], layers[-1][1][:outputs]

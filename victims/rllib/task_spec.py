@@ -1,7 +1,7 @@
 """A task as the networks meet it: their inputs and outputs, and checks on what the environment returns."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -71,10 +71,16 @@ class Observer:
         positions[:, -1] = np.minimum(stage, self.horizon - 1) + (self.inputs - self.horizon)
         return positions
 
+    @cached_property
+    def _counting(self) -> Int[np.ndarray, "3 part 1"]:
+        """Each part's stride in a state's index, its size, and its first input."""
+        sizes = self._parts[:, None]
+        return np.array([self.states // sizes.cumprod(axis=0), sizes, sizes.cumsum(axis=0) - sizes])
+
     def _ones(self, state: np.ndarray) -> Int[np.ndarray, "part step"]:
         """The input that each part of a state turns on."""
-        sizes = self._parts[:, None]
-        return state // (self.states // sizes.cumprod(axis=0)) % sizes + sizes.cumsum(axis=0) - sizes
+        strides, sizes, first = self._counting
+        return state // strides % sizes + first
 
     def update(self, state: np.ndarray) -> None:
         """With running scaling, standardises by all the states so far."""
@@ -140,7 +146,7 @@ class TaskSpec:
         states = self._numbers(values, space.shape or (), "an observation")
         if isinstance(space, spaces.Box):
             return states.astype(space.dtype, copy=False)
-        if states.dtype.kind == "f" or states.min() < 0 or states.max() >= space.n:
+        if states.dtype.kind == "f" or np.count_nonzero(states.astype(np.uint64) >= int(space.n)):
             raise RunError(f"environment {self.name} returned an observation that is not in {space}")
         return states.astype(np.int64, copy=False)
 
@@ -155,6 +161,6 @@ class TaskSpec:
         if array is None or array.shape[1:] != shape or array.dtype.kind not in "biuf":
             needed = f"numbers of shape {shape}" if shape else "one number"
             raise RunError(f"environment {self.name} returned {what} that is not {needed}")
-        if not np.isfinite(array).all():
+        if array.dtype.kind == "f" and np.count_nonzero(np.isfinite(array)) < array.size:
             raise RunError(f"environment {self.name} returned {what} with NaN or infinity")
         return array

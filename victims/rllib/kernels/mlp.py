@@ -136,7 +136,7 @@ def backward(
             break
         below, product = matrix(net.trace, at, rows, inputs), matrix(net.scratch, zero, rows, inputs)
         spare = net.scratch[product.size :]
-        if layer == last - 1 and 0 < len(steady) and len(switching) + len(steady) <= _MOST_KEPT * outputs:
+        if layer == last - 1 and len(steady) > 0 and len(switching) + len(steady) <= _MOST_KEPT * outputs:
             own = slope if learns else slope[:0]
             pruned_gradients(below, weight, delta, top, switching, steady, spare, product, own)
         else:
@@ -185,7 +185,7 @@ class Mlp:
     def layers(self, flat: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each layer's matrix and bias, as views into `weights` or `gradient`."""
         for inputs, outputs in pairwise(self.sizes):
-            layer, flat = np.split(flat, [(inputs + 1) * outputs])
+            layer, flat = flat[: (inputs + 1) * outputs], flat[(inputs + 1) * outputs :]
             yield layer[:-outputs].reshape(inputs, outputs), layer[-outputs:]
 
     def network(self, rows: int) -> Network:

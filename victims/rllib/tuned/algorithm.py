@@ -12,8 +12,9 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 
+from envs.mlp import Layer
 from envs.steps import Steps, Transitions
-from victims.rllib.base import PoisonedAlgorithm
+from victims.rllib.base import Family, PoisonedAlgorithm
 from victims.rllib.kernels.acting import Rollout
 from victims.rllib.pace import Pace
 from victims.rllib.tap import Tap
@@ -37,6 +38,10 @@ class Tuned(PoisonedAlgorithm):
 
     def policy_module(self) -> Any:
         return self.learner.torch_module
+
+    def policy_weights(self, family: Family) -> list[Layer]:
+        """Every curve point asks for them, and a walk through the RLModule takes as long as a fragment."""
+        return list(self.learner.policy.layers(self.learner.policy.weights))
 
     def trained_weights(self) -> Iterable[np.ndarray]:
         return (part.weights for part in self.learner.parts)
@@ -71,9 +76,10 @@ class Tuned(PoisonedAlgorithm):
             seed=int(self.rng.integers(2**63)),
             steps_so_far=self.tap.steps,
         )
-        r = Rollout(*(np.concatenate(columns, axis=1) for columns in zip(*parts, strict=True)))
+        r = Rollout(*map(np.hstack, zip(*parts, strict=True))) if len(parts) > 1 else parts[0]
         ended, taken = r.terminated | r.truncated, r.stage.ravel() >= 0
-        following = np.roll(taken.cumsum() - 1, -self.lanes).reshape(ended.shape)
+        following = np.empty(ended.shape, np.int64)
+        following[:-1] = taken.cumsum().reshape(ended.shape)[1:] - 1
         following[ended] = following[fragment - 1 :: fragment] = -1
         rows = slice(None) if taken.all() else taken
         state, choice, action, clean_reward, next_state, stage, terminated, truncated, ids, following = (

@@ -35,7 +35,7 @@ class DqnLearner(TargetLearner, DQNTorchLearner):
     def build(self) -> None:
         super().build()
         config, self.parts, self.rates = self.config, [self._network("")], [self.config.lr]
-        (self.q,), (self.target,) = self.parts[0].networks, self._network("_target_").networks
+        (self.policy,), (self.target,) = self.parts[0].networks, self._network("_target_").networks
         actions, squared = int(self.torch_module.action_space.n), config.td_error_loss_fn == "mse"
         self._form = compiled.DqnForm(actions, config.double_q, squared)
 
@@ -46,10 +46,12 @@ class DqnLearner(TargetLearner, DQNTorchLearner):
         return Parameters(self.config, layers)
 
     def explorer(self, steps: np.ndarray) -> Explorer:
-        return Explorer(self.q, partial(_strays, np.full(len(steps), scheduled(self.config.epsilon, steps))))
+        return Explorer(
+            self.policy, partial(_strays, np.full(len(steps), scheduled(self.config.epsilon, steps)))
+        )
 
     def update_on(self, data: Replayed, rng: np.random.Generator) -> dict[str, float]:
-        q, target = (mlp.network(data.inputs.shape[1]) for mlp in (self.q, self.target))
+        q, target = (mlp.network(data.inputs.shape[1]) for mlp in (self.policy, self.target))
         return {"qf_loss": compiled.update(q, target, self.parts[0].adam, self._form, data)}
 
 

@@ -63,11 +63,12 @@ def _share(parameter: torch.Tensor, value: np.ndarray, gradient: np.ndarray) -> 
 
 
 class CompiledLearner:
-    """Mixed into one of RLlib's torch learners. Its `build` sets `parts`, which are all that it trains."""
+    """Mixed into one of RLlib's torch learners. Its `build` sets `policy`, and `parts` to all that it trains."""
 
     config: Any
     module: Any
     parts: list[Parameters]
+    policy: Mlp
     last_update = 0
     """The step of the latest update."""
     saved: tuple[str, ...] = ("last_update",)
