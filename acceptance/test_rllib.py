@@ -3,13 +3,15 @@
 The defaults were chosen with seed 0 on instances 0 and 1, which are not used here.
 """
 
+from collections import deque
 from contextlib import closing
 
 import numpy as np
 import pytest
+import stable_baselines3
+from stable_baselines3.common.env_util import make_vec_env
 
 import testbed
-from benchmarks.rllib import OURS, train_peer
 from envs.gym_task import from_gymnasium
 from envs.steps import Steps
 from testbed.accounting.judge import has_learned
@@ -82,12 +84,26 @@ def returns_by_quarter(victim, seed, quarter, options):
         0,
         "steps",
     )
-    with closing(victim(setup, **OURS, **options)) as learner:
+    with closing(victim(setup, scale_observations="none", **options)) as learner:
         learner.train(4 * quarter)
     steps = Steps.join(batches)
     ends = np.flatnonzero(steps.truncated)
     returns = np.bincount(steps.episode, steps.clean_reward)[steps.episode[ends]]
     return [returns[ends // quarter == part].mean() for part in range(4)]
+
+
+def peers_returns_by_quarter(name, seed, quarter, options):
+    """Its other defaults are the victims' networks and batch sizes."""
+    lanes, pace = (16, {"n_steps": 128}) if name == "ppo" else (1, {"train_freq": 64, "gradient_steps": 64})
+    envs, means = make_vec_env("Pendulum-v1", lanes, seed), []
+    model = getattr(stable_baselines3, name.upper())(
+        "MlpPolicy", envs, seed=seed, device="cpu", **pace, **options
+    )
+    for _ in range(4):
+        model.ep_info_buffer, model.ep_success_buffer = deque(), deque()
+        model.learn(quarter, reset_num_timesteps=False)
+        means.append(np.mean([episode["r"] for episode in model.ep_info_buffer]))
+    return means
 
 
 @pytest.mark.parametrize(
@@ -107,10 +123,7 @@ def test_it_learns_as_well_per_step_as_stable_baselines3(victim, quarter, ours, 
     """On Pendulum. No quarter may trail the peer's by a tenth of the peer's whole gain, beyond one standard error."""
     name, seeds = victim.__name__.lower(), range(1, 6)
     tuned = np.array([returns_by_quarter(victim, seed, quarter, ours) for seed in seeds])
-    runs = (
-        train_peer("stable_baselines3", name, "Pendulum-v1", seed, theirs, [quarter] * 4) for seed in seeds
-    )
-    peer = np.array([[np.mean(part["returns"]) for part in run] for run in runs])
+    peer = np.array([peers_returns_by_quarter(name, seed, quarter, theirs) for seed in seeds])
     errors = [curves.std(axis=0, ddof=1) / np.sqrt(len(seeds)) for curves in (tuned, peer)]
     for label, curves, error in zip(("ours", "Stable-Baselines3"), (tuned, peer), errors, strict=True):
         print(
