@@ -38,7 +38,8 @@ COLUMNS = {spelling: column for column, spellings in SPELLINGS.items() for spell
 FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "y", "x"), 1) | dict.fromkeys(
     ("0", "0.0", "false", "no", "n"), 0
 )
-CURRENCY = re.compile(r"\s*[$€£¥]\s*")
+ORNAMENT = re.compile(r"\s*[$€£¥]\s*|(?<=\d) (?=\d{3}\b)")
+"""A currency sign, or a space between thousands."""
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 
 
@@ -80,7 +81,7 @@ class Cells:
         return cells.map(FLAGS).to_numpy(float)
 
     def numbers(self, *columns: str) -> dict[str, Float[np.ndarray, "row"]]:
-        """They share a decimal mark. Fractions, percentages and currency signs are understood."""
+        """They share a decimal mark. Fractions, percentages, currency signs and losses in brackets are understood."""
         cells = {column: self._cells[column] for column in columns if column in self}
         try:
             numbers = {
@@ -184,11 +185,12 @@ def _places(header: list[str], known: Collection[str], file: str) -> Mapping[str
 
 def _meanings(written: Collection[str]) -> dict[str, float]:
     """NaN for what is no number, and for one such as 1,250 where the others do not show which mark is the decimal."""
-    bare = {text: CURRENCY.sub("", unicodedata.normalize("NFKC", text)).replace("−", "-") for text in written}
+    bare = {text: ORNAMENT.sub("", unicodedata.normalize("NFKC", text)).replace("−", "-") for text in written}
     has_point = any("." in text for text in bare.values())
     has_comma = any("," in text and not GROUPED.fullmatch(text) for text in bare.values())
 
     def meaning(text: str) -> float:
+        text = re.sub(r"^\((.+)\)$", r"-\1", text)
         if has_comma:
             text = text.translate(str.maketrans(",.", ".,"))
         if GROUPED.fullmatch(text) and ("." in text or (has_point and not has_comma)):

@@ -68,7 +68,7 @@ def test_the_forest_has_its_known_values_in_every_form(load, tmp_path, monkeypat
         .replace("0.5,", "1/2,")
         .replace("1201/2", '"$1,200.50"')
         .replace("-", "−"),
-        MACHINE.replace(",\n", "\n"),
+        MACHINE.replace(",\n", "\n").replace("-1000", "(1 000)"),
     ],
 )
 def test_a_table_with_names_reads_the_same_however_it_is_saved(load, saved):
