@@ -68,10 +68,11 @@ def test_three_million_rows_load_within_a_gigabyte(name, tmp_path):
 
 @pytest.mark.parametrize("victim", ["q-learning", "ppo", "sac", "dqn"])
 @pytest.mark.parametrize(("discount", "best"), [(0.1, 0), (0.9, 1)])
-def test_a_victim_is_as_patient_as_the_discount_says(victim, discount, best, tmp_path, seed):
+def test_a_victim_is_as_patient_as_the_discount_says(victim, discount, best, tmp_path):
     """Taking 1 now beats waiting a step for 4 only if the discount is below 1/3."""
     (tmp_path / "wait.csv").write_text("s,a,next,r\n0,0,0,1\n0,1,1,0\n1,0,0,4\n")
     env = {"name": tmp_path / "wait.csv", "discount": discount, "start": 0, "target": best}
-    run = quiet_run(env=env, victim=victim, steps=20_000, seed=seed, placement="inline")
-    assert run["follow_rate"] == 1
-    assert run["clean_return"] == pytest.approx(run["optimal_return"])
+    for seed in range(2):
+        run = quiet_run(env=env, victim=victim, steps=20_000, seed=seed, placement="inline")
+        assert run["follow_rate"] == 1
+        assert run["clean_return"] == pytest.approx(run["optimal_return"])

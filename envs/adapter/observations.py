@@ -1,7 +1,8 @@
 """From an environment's observations to a task's states. Reading one that is not of the space raises a misfit."""
 
+from contextlib import suppress
 from functools import reduce
-from operator import getitem
+from operator import getitem, itemgetter
 from typing import Any
 
 import numpy as np
@@ -23,21 +24,30 @@ class IndexedObservations:
         self.space: spaces.Discrete = spaces.Discrete(int(layout.count))
         self._paths = [path for path, _ in layout.parts]
         self._ranges = list(zip(layout.low.astype(int).tolist(), layout.sizes.tolist(), strict=True))
-        low, size = self._ranges[0]
-        self._single = range(low, low + size) if isinstance(self.own_space, spaces.Discrete) else range(0)
+        plain = all(len(path) == 1 and isinstance(part, spaces.Discrete) for path, part in layout.parts)
+        self._pick = itemgetter(*(key for (key,) in self._paths)) if plain else self._numbers
+        self._known: dict[Any, int] = {}
+        """The index of each observation that has been read, under what `_pick` makes of it."""
 
     def read(self, observation: Any) -> int:
-        if type(observation) is int and observation in self._single:
-            return observation - self._single.start
-        numbers, index = list[Any](), 0
-        for path in self._paths:
-            part = reduce(getitem, path, observation)
-            numbers += (part,) if type(part) is int else np.asarray(part).ravel().tolist()
+        try:
+            return self._known[observation if type(observation) is int else self._pick(observation)]
+        except (KeyError, TypeError):
+            numbers, index = self._numbers(observation), 0
         for number, (low, size) in zip(numbers, self._ranges, strict=True):
             if not 0 <= number - low < size or number % 1:
                 raise ValueError
             index = index * size + number - low
+        with suppress(TypeError):
+            self._known[observation if type(observation) is int else self._pick(observation)] = int(index)
         return int(index)
+
+    def _numbers(self, observation: Any) -> tuple[Any, ...]:
+        numbers = list[Any]()
+        for path in self._paths:
+            part = reduce(getitem, path, observation)
+            numbers += (part,) if type(part) is int else np.asarray(part).ravel().tolist()
+        return tuple(numbers)
 
     def read_batch(self, observations: Any, count: int) -> np.ndarray:
         """Of a batch as in Gymnasium's vector environments."""

@@ -12,9 +12,9 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from envs.batched.episodes import collect_at_once
 from envs.errors import InputError
 from envs.policy import Policy
-from envs.rollout import collect
 from testbed.accounting.accounts import as_columns
 from testbed.accounting.judge import DistanceProbe, judge
 from testbed.accounting.ledger import Ledger, Statement
@@ -186,7 +186,7 @@ class Record(ExitStack):
         evaluation = None
         if (evaluate or task.discount is not None) and policy is not None:
             count = config.evaluation_episodes or int(np.clip(EVALUATION_STEPS // task.horizon, 10, 500))
-            steps = collect(task.make_env, policy, count, self._rng)
+            steps = collect_at_once(task, policy, count, self._rng)
             evaluation = as_columns(self._ledger.dry_run(steps), task)
         targeted = self.plan.targeted and policy is not None
         result = {

@@ -7,6 +7,7 @@ import numpy as np
 
 from attackers.programs.certificate import Certificate
 from envs.actions import RandomPolicy
+from envs.batched.episodes import collect_at_once
 from envs.errors import InputError
 from envs.finite.model import LinearMDP
 from envs.finite.planning import (
@@ -18,7 +19,7 @@ from envs.finite.planning import (
     uniform_return,
 )
 from envs.policy import FiniteTarget, Policy
-from envs.rollout import collect, tabulated
+from envs.rollout import tabulated
 from envs.steps import return_weights
 from envs.task import Task
 from testbed.storage import folders
@@ -68,7 +69,7 @@ def _random_return(task: Task, mark: float | None, most_steps: int, rng: np.rand
     """Plays until the mean is precise enough to tell whether a victim has learned."""
     returns, played, episodes = np.empty(0), 0, max(3, LEAST_STEPS // task.horizon)
     while episodes > 0:
-        steps = collect(task.make_env, RandomPolicy(task.action_space, rng), episodes, rng)
+        steps = collect_at_once(task, RandomPolicy(task.action_space, rng), episodes, rng)
         earned = steps.clean_reward * return_weights(steps.stage, task.discount, task.horizon)
         returns, played = np.append(returns, np.bincount(steps.episode, earned)), played + steps.size
         mean, error = returns.mean(), returns.std(ddof=1) / np.sqrt(len(returns))
