@@ -40,7 +40,7 @@ def test_a_table_holds_the_victims_action_in_every_state(env, victim, tmp_path, 
         return finish(experiment)
 
     monkeypatch.setattr(Experiment, "finish", finish_and_ask)
-    monkeypatch.setattr("testbed.storage.policies.BATCH", 7)
+    monkeypatch.setattr("envs.rollout.BATCH", 7)
     run(tmp_path, env=env, victim=victim, seed=seed)
     stage, state, action = acted
     assert np.array_equal(testbed.load_policy(tmp_path)(stage, state), action)
