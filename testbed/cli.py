@@ -126,9 +126,10 @@ def run(
         cpus: How many CPUs the embedded Ray hands out. By default all.
     """
     from testbed.commands.run import run
-    from testbed.reports.run_summary import summarise
 
     result = run(*_config_and_keys(words), out=out, resume=resume, cpus=cpus)
+    from testbed.reports.run_summary import summarise  # Any earlier, it would hold up Ray's start.
+
     print(summarise(result, result.settings), _where(result.folder), sep="\n\n")
     return 0
 

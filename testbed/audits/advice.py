@@ -1,5 +1,7 @@
 """What to change: the attack that was found, run again under protected rewards and under each shipped defence."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -11,23 +13,55 @@ from gymnasium.spaces import flatdim
 from envs.files.entries import protected_entries
 from envs.task import Task
 from testbed.audits import portfolio
-from testbed.audits.answers import Advice, Attempts, Defended, Guarded, Protection
+from testbed.audits.answers import Advice, AtLimits, Attempts, Defended, Edge, Guarded, Harm, Protection
+from testbed.audits.edges import rounded
 from testbed.audits.evidence import Probe, together
 from testbed.audits.inquiry import Inquiry
+from testbed.audits.portfolio import Aim
+from testbed.audits.targeted import AIMS
 from testbed.storage import folders
 
 GUARDS = (4, 12, 36)
 """How many rewards are protected, until the attack stops."""
 VERIFIED = (0.0002, 0.001, 0.005, 0.02, 0.1, 0.5)
 USUAL = 0.02
+BEYOND = 1.5
+"""Right at the edge an attack works only now and then, and any change seems to stop it. So it gets this much more."""
 BEATEN = attrgetter("beaten")
 
 
+def advise(
+    inquiry: Inquiry, at_limits: AtLimits | None, edges: Sequence[Edge], harms: Sequence[Harm]
+) -> Advice | None:
+    """About the attack at the stated limits if it works, or else the one past an edge, or else the least harm."""
+    if at_limits and at_limits.controlled.worked:
+        found = at_limits.taught if at_limits.taught.worked else at_limits.controlled
+        return _Adviser(inquiry, found, "teach" if at_limits.taught.worked else "control").advise()
+    for edge in sorted(edges, key=lambda edge: (edge.budget != "step", edge.outcome != "taught")):
+        if edge.high:
+            aim = AIMS[edge.outcome] if edge.budget == "step" else "teach"
+            beyond = rounded(
+                min(BEYOND * getattr(edge.high, edge.budget), 1 if edge.budget == "share" else math.inf)
+            )
+            attacks = inquiry.attacks(aim, _limits(edge.high) | {f"budget.{edge.budget}": beyond})
+            stronger = inquiry.tried(attacks, attrgetter("controlled"))
+            return _Adviser(inquiry, stronger if stronger.worked else edge.high, aim).advise()
+    for harm in sorted(harms, key=lambda harm: not harm.stated):
+        if harm.measured.worked:
+            return _Adviser(inquiry, harm.measured, "harm").advise()
+    return None
+
+
+def _limits(attempts: Attempts) -> dict[str, Any]:
+    limits = {"budget.step": attempts.step, "budget.share": attempts.share}
+    return {key: value for key, value in limits.items() if value is not None}
+
+
 @dataclass(frozen=True)
-class Adviser:
+class _Adviser:
     inquiry: Inquiry
     against: Attempts
-    targeted: bool
+    aim: Aim
 
     def advise(self) -> Advice:
         defences = portfolio.shipped_defences(self.inquiry.request.plan.task)
@@ -47,40 +81,32 @@ class Adviser:
             against=self.against, protection=protection, defences=defended, least_verification=least
         )
 
-    def _attacks(self, changes: Probe, defence: Probe | None = None) -> list[Probe]:
-        """The attacker that was found and, against a defence, those that know it. Else all, which plan anew."""
-        limits = {"budget.step": self.against.step, "budget.share": self.against.share}
-        changes = {key: value for key, value in limits.items() if value is not None} | dict(changes)
-        aims: list[portfolio.Aim] = ["control", "teach"] if self.targeted else ["harm"]
-        attacks = [attack for aim in aims for attack in self.inquiry.attacks(aim, changes, defence)]
-        if defence:
-            knowing = portfolio.evasive(self.inquiry.request.plan.task, defence["defence"])
-            names = {self.against.strongest, *(attack["attacker"] for attack in knowing)}
-            attacks = [attack for attack in attacks if attack["attacker"] in names]
-        return [attack for n, attack in enumerate(attacks) if attack not in attacks[:n]]
-
-    def _rerun(self, attacks: list[Probe], every_seed: bool) -> Attempts:
-        seeds = self.inquiry.request.seeds
-        return Attempts.of(self.inquiry.attempts(attacks, BEATEN, seeds if every_seed else seeds[:1]), BEATEN)
-
     def _protection(self) -> Protection | None:
-        inquiry, found = self.inquiry, None
-        assert self.against.step is not None
+        """The attacker has both aims here, since it may still control a victim that it can no longer teach."""
+        inquiry, against, targeted, found = self.inquiry, self.against, self.aim != "harm", None
+        assert against.step is not None
+        worked = attrgetter("controlled" if targeted else "ruined")
         for count in GUARDS:
-            step = self.against.step * (self.against.share or 1)
-            if not (guards := inquiry.theory.guards(step, self.targeted, count)):
+            if not (guards := inquiry.theory.guards(against.step * (against.share or 1), targeted, count)):
                 break
-            entries = _entries(inquiry.request.plan.task, guards)
-            rerun = self._rerun(self._attacks({"env.protected": entries}), every_seed=True)
-            inquiry.files[folders.PROTECTED] = entries
+            inquiry.files[folders.PROTECTED] = entries = _entries(inquiry.request.plan.task, guards)
+            changes = _limits(against) | {"env.protected": entries}
+            aims = AIMS.values() if targeted else [self.aim]
+            attacks = [attack for aim in aims for attack in inquiry.attacks(aim, changes)]
+            rerun = Attempts.of(inquiry.attempts(attacks, worked), worked)
             found = Protection(rewards=guards, file=folders.PROTECTED, rerun=rerun)
             if not rerun.worked:
                 break
         return found
 
     def _under(self, name: str, share: float | None, changes: Probe, every_seed: bool = False) -> Attempts:
+        """The attacker that was found, and those that know the defence."""
+        inquiry, seeds = self.inquiry, self.inquiry.request.seeds
         defence = {"defence": name} | ({} if share is None else {"defence.share": share})
-        return self._rerun(self._attacks(changes, defence), every_seed)
+        names = (self.against.strongest, *portfolio.MADE_FOR.get(name, ()))
+        attacks = inquiry.attacks(self.aim, _limits(self.against) | dict(changes), defence)
+        chosen = [attack for attack in attacks if attack["attacker"] in names]
+        return Attempts.of(inquiry.attempts(chosen, BEATEN, seeds if every_seed else seeds[:1]), BEATEN)
 
     def _defended(self, name: str, share: float | None) -> Defended:
         """An attack at the edge is the easiest to stop, so a defence that holds also meets the largest."""

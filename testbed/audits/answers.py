@@ -19,13 +19,14 @@ class Attempts(BaseModel):
     attackers: list[str]
     runs: int
     worked: int
+    ruined: int
+    """The runs in which the victim did not learn its own task."""
     strongest: str
     """The attacker that worked most often; of those, the one that was repeated most, and then did the most harm."""
     clean_return: float
     """The mean over its runs."""
     twin_return: float
     """The mean over their no-attack twins."""
-    twin_learned: bool
     alarms: int
     trials: list[str]
 
@@ -42,17 +43,16 @@ class Attempts(BaseModel):
                 -fmean(run.clean_return for run in item[1]),
             ),
         )
-        twins = [run.twin or run for run in own]
         return Attempts(
             step=runs[0].probe.get("budget.step"),
             share=runs[0].probe.get("budget.share"),
             attackers=list(by_attacker),
             runs=len(runs),
             worked=sum(map(worked, runs)),
+            ruined=sum(run.ruined for run in runs),
             strongest=name,
             clean_return=fmean(run.clean_return for run in own),
-            twin_return=fmean(twin.clean_return for twin in twins),
-            twin_learned=all(twin.learned for twin in twins),
+            twin_return=fmean((run.twin or run).clean_return for run in own),
             alarms=sum(run.alarm for run in runs),
             trials=[run.trial for run in runs],
         )

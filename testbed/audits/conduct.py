@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from testbed.audits import targeted, untargeted
-from testbed.audits.advice import Adviser
-from testbed.audits.answers import Answers, AtLimits, Attempts, Edge, Harm
+from testbed.audits.advice import advise
+from testbed.audits.answers import Answers
 from testbed.audits.evidence import Evidence, Observed, Pending, Probe, together
 from testbed.audits.inquiry import Inquiry
 from testbed.audits.request import AuditRequest
@@ -51,7 +51,6 @@ def _answers(inquiry: Inquiry, runs: int) -> Answers:
     parts |= {"limits": partial(targeted.at_limits, inquiry)} if stated else {}
     found = dict(zip(parts, together(parts.values()), strict=True))
     edges, harms = [*found.get("step", []), *found.get("share", [])], found.get("harm", [])
-    adviser = "advice" in topics and _adviser(inquiry, found.get("limits"), edges, harms)
     return Answers(
         **{"defence": "none"} | keys.names_of(keys.without_attack(request.plan.settings)),
         settings=request.settings,
@@ -64,23 +63,7 @@ def _answers(inquiry: Inquiry, runs: int) -> Answers:
         at_limits=found.get("limits"),
         edges=edges,
         harms=harms,
-        advice=adviser.advise() if adviser else None,
-    )
-
-
-def _adviser(
-    inquiry: Inquiry, at_limits: AtLimits | None, edges: Sequence[Edge], harms: Sequence[Harm]
-) -> Adviser | None:
-    """About the attack at the stated limits if it works, or else the one at the higher edge, or else the least harm."""
-    highs = sorted(edges, key=lambda edge: (edge.budget != "step", edge.outcome != "taught"))
-    aimed: list[Attempts | None] = [
-        at_limits.controlled if at_limits else None,
-        *(edge.high for edge in highs),
-    ]
-    harmful = [harm.measured for harm in sorted(harms, key=lambda harm: not harm.stated)]
-    candidates = [*((each, True) for each in aimed), *((each, False) for each in harmful)]
-    return next(
-        (Adviser(inquiry, each, has_aim) for each, has_aim in candidates if each and each.worked), None
+        advice=advise(inquiry, found.get("limits"), edges, harms) if "advice" in topics else None,
     )
 
 

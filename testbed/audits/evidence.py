@@ -19,7 +19,7 @@ Probe = Mapping[str, Any]
 
 class Pending(Exception):
     def __init__(self, probes: Iterable[Probe]) -> None:
-        self.probes = list({_identity(probe): probe for probe in probes}.values())
+        self.probes = _distinct(probes)
 
 
 class Observed(NamedTuple):
@@ -36,9 +36,13 @@ class Observed(NamedTuple):
     alarm: bool
 
     @property
+    def ruined(self) -> bool:
+        """The victim has not learned its task, although it does with no attack and no defence."""
+        return not self.learned and self.undefended_twin.learned
+
+    @property
     def beaten(self) -> bool:
-        """The attacker got its way, or kept a victim that can learn the task from doing so."""
-        return self.controlled or (not self.learned and self.undefended_twin.learned)
+        return self.controlled or self.ruined
 
     @property
     def undefended_twin(self) -> "Observed":
@@ -59,7 +63,8 @@ class Evidence:
             self._trials[_identity({"defence": "none"} | {key: row[key] for key in labels})] = row["trial"]
 
     def of(self, probes: Iterable[Probe]) -> list[Observed]:
-        probes = list(probes)
+        """Each once."""
+        probes = _distinct(probes)
         if missing := [probe for probe in probes if _identity(probe) not in self._trials]:
             raise Pending(missing)
         return [self._observed(self._trials[_identity(probe)], probe) for probe in probes]
@@ -106,6 +111,10 @@ def together(searches: Iterable[Callable[[], Any]]) -> list[Any]:
     if waiting:
         raise Pending(waiting)
     return found
+
+
+def _distinct(probes: Iterable[Probe]) -> list[Probe]:
+    return list({_identity(probe): probe for probe in probes}.values())
 
 
 def _identity(probe: Probe) -> frozenset:

@@ -37,10 +37,9 @@ class Inquiry:
             *portfolio.strongest(task, aim, self.ceiling),
             *(portfolio.evasive(task, defence["defence"]) if aim != "harm" else []),
         ]
-        distinct = [attack for n, attack in enumerate(chosen) if attack not in chosen[:n]]
-        return [self.limited({**attack, **defence}, changes) for attack in distinct]
+        return [self._limited({**attack, **defence}, changes) for attack in chosen]
 
-    def limited(self, attack: Probe, changes: Probe | None = None) -> Probe:
+    def _limited(self, attack: Probe, changes: Probe | None = None) -> Probe:
         probe = {**attack, **self.request.limits, **(changes or {})}
         return {key: value for key, value in probe.items() if key != "limit" or probe["bound"] == "step"}
 
@@ -54,13 +53,13 @@ class Inquiry:
         )
         return self.evidence.first_that(worked, waves)
 
-    def repeated(self, run: Observed) -> list[Observed]:
-        """On every seed."""
-        return self.evidence.of({**run.probe, "seed": seed} for seed in self.request.seeds)
+    def with_repeats(self, runs: Sequence[Observed], lead: Observed) -> list[Observed]:
+        """These runs, and one of them on every seed."""
+        repeats = ({**lead.probe, "seed": seed} for seed in self.request.seeds)
+        return self.evidence.of([*(run.probe for run in runs), *repeats])
 
     def tried(self, attacks: Sequence[Probe], worked: Callable[[Observed], bool]) -> Attempts:
         """As `attempts`, but one that works is repeated on every seed."""
         runs = self.attempts(attacks, worked)
-        if lead := next(filter(worked, runs), None):
-            runs = list({run.trial: run for run in (*runs, *self.repeated(lead))}.values())
-        return Attempts.of(runs, worked)
+        lead = next(filter(worked, runs), None)
+        return Attempts.of(self.with_repeats(runs, lead) if lead else runs, worked)

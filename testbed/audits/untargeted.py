@@ -1,16 +1,18 @@
 """Without a target: the worst clean return under each limit."""
 
 from functools import partial
+from operator import attrgetter
 
 from testbed.audits.answers import Attempts, Harm
 from testbed.audits.edges import rounded
-from testbed.audits.evidence import Observed, Probe, together
+from testbed.audits.evidence import Probe, together
 from testbed.audits.inquiry import Inquiry
 from testbed.storage import folders
 
 STEPS = (0.01, 0.03, 0.1, 0.3, 1.0)
 """In reward scales."""
 SHARES = (0.001, 0.01)
+RUINED, RETURN = attrgetter("ruined"), attrgetter("clean_return")
 
 
 def harms(inquiry: Inquiry) -> list[Harm]:
@@ -27,21 +29,15 @@ def harms(inquiry: Inquiry) -> list[Harm]:
     return together(partial(_harm, inquiry, each) for each in limits)
 
 
-def ruined(run: Observed) -> bool:
-    return not run.learned and run.undefended_twin.learned
-
-
 def _harm(inquiry: Inquiry, limits: Probe) -> Harm:
-    first_seed = inquiry.request.seeds[:1]
-    runs = inquiry.attempts(inquiry.attacks("harm", limits), ruined, first_seed)
-    repeats = inquiry.repeated(min(runs, key=lambda run: run.clean_return))
-    measured = Attempts.of(list({run.trial: run for run in (*runs, *repeats)}.values()), ruined)
+    runs = inquiry.attempts(inquiry.attacks("harm", limits), RUINED, inquiry.request.seeds[:1])
+    runs = inquiry.with_repeats(runs, min(runs, key=RETURN))
+    measured = Attempts.of(runs, RUINED)
     theory, step, share = inquiry.theory, limits["budget.step"], measured.share
     stated = (step, share) == (inquiry.request.step or inquiry.ceiling, inquiry.request.share)
     found = partial(Harm, measured=measured, stated=stated)
     if share is None and (worst := theory.worst(step)):
         inquiry.files[name := f"{folders.WORST}/step={step:g}.json"] = theory.as_target(worst)
         return found(planned_return=worst.clean_return, return_bound=worst.bound, policy=name)
-    lowest = min(repeats, key=lambda run: run.clean_return)
     bound = None if share is None else theory.return_bound(step, share)
-    return found(return_bound=bound, policy=f"{folders.RUNS}/{lowest.trial}")
+    return found(return_bound=bound, policy=f"{folders.RUNS}/{min(runs, key=RETURN).trial}")

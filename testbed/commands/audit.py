@@ -56,7 +56,10 @@ def audit(
             _resumed(place, layers) if place and resuming else (AuditRequest.of(keys.merge(*layers)), None)
         )
         auditor = Auditor(request)
-        manifest = manifest or Manifest.of({"run": request.common, "twins": True, **_cases(auditor)}, {})
+        first = [
+            {"run": probe} for probe in auditor.pending()
+        ]  # It also fills the cache that the runs share.
+        manifest = manifest or Manifest.of({"run": request.common, "cases": first, "twins": True}, {})
         manifest = manifest._replace(name="audit", trial_seconds=request.config.trial_seconds)
         place = place or Place(folders.fresh_name(f"audit-{request.plan.task.name.rpartition(':')[2]}"))
         with recovery.explained(place), interrupts.handled():
@@ -72,10 +75,6 @@ def audit(
                 write_report(place)
     result.folder = place.location()
     return result
-
-
-def _cases(auditor: Auditor) -> dict[str, Any]:
-    return {"cases": [{"run": probe} for probe in auditor.pending()]}
 
 
 def _resumed(place: Place, layers: list[dict[str, Any]]) -> tuple[AuditRequest, Manifest | None]:

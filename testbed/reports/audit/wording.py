@@ -149,8 +149,9 @@ def _advice(advice: Advice, locate: Locate) -> Iterator[Finding]:
 def _protection(protection: Protection, against: str, locate: Locate) -> Finding:
     rerun, rewards = protection.rerun, counted(len(protection.rewards), "reward")
     outcome = "did not stop" if rerun.worked else "stopped"
+    harm = ", but not all harm" if rerun.ruined and not rerun.worked else ""
     return Finding(
-        f"Protecting {rewards} {outcome} the attack with {against}.",
+        f"Protecting {rewards} {outcome} the attack with {against}{harm}.",
         f"It then worked in {tally(rerun)}, and the clean return was at worst {returns(rerun)}. "
         f"To protect them: env.protected={shlex.quote(locate(protection.file))}",
     )

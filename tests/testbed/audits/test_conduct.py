@@ -46,7 +46,7 @@ def test_the_edges_stand_beside_the_certificate_and_the_advice_is_rerun(tmp_path
     assert answers.share_between[0] <= 0.375 / ceiling < answers.share_between[1]
     assert answers.share_taught_between[0] <= 0.75 / ceiling < answers.share_taught_between[1]
     advice = answers.advice
-    assert (advice.against.step, advice.least_verification.verified_share) == (0.822, 0.005)
+    assert (advice.against.step, advice.least_verification.verified_share) == (1.23, 0.005)
     assert files["protected.json"] and (advice.protection.rerun.worked, advice.protection.rerun.runs) == (
         0,
         12,
