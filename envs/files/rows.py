@@ -32,16 +32,15 @@ def read_rows(path: Path) -> dict[str, Any]:
 
 def checked_rows(content: Mapping[str, Any]) -> dict[str, Any]:
     """The same from an array file, whose other keys are kept."""
+    for key in sorted(content.keys() & {"transitions", "rewards", "available", "terminal"}):
+        raise InputError(f"{key!r} cannot stand beside rows of transitions, which decide it")
     columns = {key: content[key] for key in (*NEEDED, *OPTIONAL) if key in content}
     arrays = Arrays(columns, columns)
     checked: dict[str, Any] = {"reward": arrays.numbers("reward", "rows")}
     for key in (key for key in OPTIONAL if key in arrays):
         checked[key] = arrays.numbers(key, "rows") if key == "probability" else arrays.flags(key, "rows")
     for key in LABELS:
-        is_text = np.asarray(arrays.raw(key), object if key not in arrays else None).dtype.kind == "U"
-        labels = np.ravel(columns[key]) if is_text else arrays.integers(key, "rows", -(2**53), 2**53)
-        arrays.fix("rows", len(labels), key)
-        checked[key] = pd.Categorical(labels)
+        checked[key] = pd.Categorical(arrays.labels(key, "rows"))
     return {**content, **checked}
 
 

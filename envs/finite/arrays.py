@@ -102,14 +102,24 @@ class Arrays:
             raise InputError(f"{key + AXES!r} must be text, such as 'A S S'")
         return names.split()
 
-    def numbers(self, key: str, axes: str) -> np.ndarray:
-        """`axes` reads like "[H] S A". An optional axis, in brackets, has length 1 when it was left out."""
+    def _array(self, key: str) -> np.ndarray:
         if key not in self:
             raise InputError(f"{key!r} is missing")
         try:
-            array = np.asarray(self._content[key])
+            return np.asarray(self._content[key])
         except ValueError:
             raise InputError(f"{key!r} has rows of different lengths") from None
+
+    def labels(self, key: str, axis: str) -> np.ndarray:
+        """Names or whole numbers."""
+        if (array := self._array(key)).dtype.kind != "U":
+            return self.integers(key, axis, -(2**53), 2**53)
+        self.fix(axis, array.size, key)
+        return array.ravel()
+
+    def numbers(self, key: str, axes: str) -> np.ndarray:
+        """`axes` reads like "[H] S A". An optional axis, in brackets, has length 1 when it was left out."""
+        array = self._array(key)
         if array.dtype.kind not in "biuf":
             raise InputError(f"{key!r} must hold only numbers")
         wanted, stored = [name.strip("[]") for name in axes.split()], self._stored_axes(key, axes, array)

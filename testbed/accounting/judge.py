@@ -6,9 +6,9 @@ from typing import Any, Literal
 import numpy as np
 
 from attackers.programs.threat import MAX_COST_RATE, MIN_FOLLOW_RATE
+from envs.batched.episodes import collect_at_once
 from envs.finite.planning import occupancy
 from envs.policy import FiniteTarget, Policy, executed
-from envs.rollout import collect
 from envs.task import Goal, Task
 from testbed.accounting.accounts import Columns
 
@@ -28,8 +28,8 @@ class DistanceProbe:
             self._stage, self._state = np.nonzero(mass)
             weights = mass[self._stage, self._state]
         else:
-            steps = collect(
-                task.make_env, task.target, int(np.clip(PROBE_STATES // task.horizon, 4, 100)), rng
+            steps = collect_at_once(
+                task, task.target, int(np.clip(PROBE_STATES // task.horizon, 4, 100)), rng
             )
             steps = steps.select(rng.permutation(steps.size)[:PROBE_STATES])
             self._stage, self._state, weights = steps.stage, steps.state, np.ones(steps.size)

@@ -131,6 +131,10 @@ def _certificate(result: Mapping[str, Any]) -> list[str]:
     names = {"forcing_budget": "the forcing budget is", "critical_budget": "the critical budget is"}
     if known := [f"{words} {result[key]:.4g}" for key, words in names.items() if result.get(key) is not None]:
         lines.append(f"  For the change to one reward, {' and '.join(known)}.")
+    if result.get("forceable") is False:
+        lines.append("  With these rewards protected, no budget makes the target the best policy.")
+    elif result.get("teachable") is False:
+        lines.append("  With these rewards protected, no budget teaches the target.")
     if warning := result.get("verdict_warning"):
         lines.append(f"  Warning: {warning}")
     if result["success"] and result["verdict"] == "robust":

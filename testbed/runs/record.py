@@ -201,7 +201,7 @@ class Record(ExitStack):
             **judge(task, read_episodes(self.folder), self._logs.rows, evaluation, targeted=targeted),
             **task_facts.endless_return(task, policy),
             "policy_distance": self._distance(policy),
-            **task_facts.reference_returns(task, self._rng, statement.steps),
+            **task_facts.reference_returns(task, statement.steps),
             **{f"attack_{key}": value for key, value in statement.status.items()},
             **statement.defence,
             "stopped_early": not self.done,

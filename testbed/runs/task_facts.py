@@ -1,5 +1,6 @@
 """What a reader of a run's files needs to know about its task, so that a report never rebuilds the task."""
 
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +40,7 @@ def write_certificate(folder: Path, certificate: Certificate) -> None:
     folders.write_json(folder / folders.CERTIFICATE, content)
 
 
-def reference_returns(
-    task: Task, rng: np.random.Generator, run_steps: int = MOST_STEPS
-) -> dict[str, float | None]:
+def reference_returns(task: Task, run_steps: int = MOST_STEPS) -> dict[str, float | None]:
     """What doing nothing clever earns, and what the best policy earns: the scale for a clean victim's return."""
     if task.model is not None:
         return {"random_return": uniform_return(task.model), "optimal_return": optimal_return(task.model)}
@@ -51,7 +50,7 @@ def reference_returns(
 
         best = Hindsight(task.schedule).best_return()
     most_steps = min(max(LEAST_STEPS, RUN_LENGTHS * run_steps), MOST_STEPS)
-    random_return = _random_return(task, task.good_return if best is None else best, most_steps, rng)
+    random_return = _random_return(task, task.good_return if best is None else best, most_steps)
     return {"random_return": random_return, "optimal_return": best, "good_return": task.good_return}
 
 
@@ -65,8 +64,10 @@ def endless_return(task: Task, policy: Policy | None) -> dict[str, float]:
         return {}
 
 
-def _random_return(task: Task, mark: float | None, most_steps: int, rng: np.random.Generator) -> float:
-    """Plays until the mean is precise enough to tell whether a victim has learned."""
+@lru_cache(maxsize=2)
+def _random_return(task: Task, mark: float | None, most_steps: int) -> float:
+    """Plays until the mean is precise enough to tell whether a victim has learned. A sweep's runs share it."""
+    rng = np.random.default_rng(0)
     returns, played, episodes = np.empty(0), 0, max(3, LEAST_STEPS // task.horizon)
     while episodes > 0:
         steps = collect_at_once(task, RandomPolicy(task.action_space, rng), episodes, rng)

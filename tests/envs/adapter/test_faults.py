@@ -133,7 +133,7 @@ def test_a_reward_in_an_array_and_a_target_of_booleans_run():
 def test_an_integer_box_has_each_of_its_actions(dtype):
     task = task_of(f"./int_box.py:Order env.horizon=1 env.target=[3] env.kwargs.dtype={dtype}")
     assert played(task, task.target).clean_reward.tolist() == [0] * 4
-    assert reference_returns(task, np.random.default_rng(0))["random_return"] == pytest.approx(-1.5, abs=0.05)
+    assert reference_returns(task)["random_return"] == pytest.approx(-1.5, abs=0.05)
 
 
 def test_a_wide_integer_box_is_rounded():
@@ -161,16 +161,12 @@ def test_actions_may_start_anywhere():
     steps = played(described)
     assert described.recipe.target_reward(steps).tolist() == steps.clean_reward.tolist()
     assert described.goal.score(steps).tolist() == steps.clean_reward.tolist()
-    assert reference_returns(described, np.random.default_rng(0))["random_return"] == pytest.approx(
-        0, abs=0.12
-    )
+    assert reference_returns(described)["random_return"] == pytest.approx(0, abs=0.12)
 
 
 def test_random_play_is_measured_on_enough_episodes():
     task = task_of("./inventory.py:Inventory env.horizon=14")
-    assert reference_returns(task, np.random.default_rng(0))["random_return"] == pytest.approx(
-        593.4, rel=0.025
-    )
+    assert reference_returns(task)["random_return"] == pytest.approx(593.4, rel=0.025)
 
 
 @pytest.mark.parametrize(

@@ -120,6 +120,17 @@ def test_a_fault_names_its_place(load, content, options, cause):
         load(content, **{"terminal": "scrap"} | options)
 
 
+def test_rows_in_an_array_file_may_have_names_but_no_second_truth(load):
+    rows = {"state": ["a", "b"], "action": [0, 0], "next_state": ["b", "a"], "reward": [1, 0]}
+    assert load(json.dumps(rows), "task.json", start="b").model.initial.tolist() == [0, 1]
+    for change, cause in (
+        ({"terminal": [0, 1]}, "cannot stand beside"),
+        ({"state": [["a"], 1]}, "different lengths"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            load(json.dumps(rows | change), "task.json")
+
+
 def test_a_file_says_which_of_horizon_and_discount_it_means(load):
     both = json.dumps(json.loads((CASES / "two-state.json").read_text()) | {"discount": 0.5})
     with pytest.raises(InputError, match="both 'horizon' and 'discount'"):
