@@ -71,7 +71,7 @@ class Coverage(NamedTuple):
         if self.fewest_steps > 3:
             lines.append(
                 f"An outcome rarer than about 1 in {self.fewest_steps // 3:,} may have been missed, "
-                "and the intervals do not allow for one that lies far outside what was seen."
+                "and the intervals do not allow for a huge reward that rare, or for a state that only it leads to."
             )
         return "\n".join(lines)
 

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import optimize
 
-from attackers.programs.harm.descent import changeable
+from attackers.programs.harm.tables import changeable, links, pair_visits
 from attackers.programs.solvers.program import PairTable
 from envs.finite import planning
 from envs.finite.features import DenseFeatures
@@ -38,10 +38,7 @@ def least_return(mdp: LinearMDP, step_budget: float, share: float | None = None)
         return _least(mdp, 1.0, np.zeros((1, 1, 1)))[0]
     reach = step_budget * changeable(mdp)
     lowered = planning.q_values(mdp, change=-reach)
-    other = (
-        planning.chosen(mdp, lowered.argmax(axis=2))
-        * planning.occupancy(mdp, lowered.argmax(axis=2))[..., None]
-    )
+    other = pair_visits(mdp, lowered.argmax(axis=2))
     secured = float(np.vdot(other, mdp.rewards() - reach))
     bounds = []
     if mdp.discount != 1:
@@ -66,8 +63,7 @@ def _least(mdp: LinearMDP, weight: float, extra: PairTable) -> tuple[float, Stat
     values = -q.max(axis=2)
     if mdp.discount != 1:
         return float(mdp.initial @ values[0]), values
-    mass = planning.chosen(mdp, q.argmax(axis=2)) * planning.occupancy(mdp, q.argmax(axis=2))[..., None]
-    return float(np.vdot(mass, weight * mdp.rewards() + extra)), values
+    return float(np.vdot(pair_visits(mdp, q.argmax(axis=2)), weight * mdp.rewards() + extra)), values
 
 
 def _best(bound: Callable[..., float]) -> float:
@@ -90,8 +86,7 @@ def _by_state(mdp: LinearMDP, reach: PairTable, secured: StateTable) -> float:
 
     _best(bound)
     assert mdp.available is not None
-    links = [(h, h + 1) for h in reversed(range(mdp.stages))] if mdp.discount is None else [(0, 0)] * SWEEPS
-    for h, onward in links:
+    for h, onward in reversed(links(mdp, SWEEPS)):
         q = mdp.backup(h, floors[onward], mdp.theta[h])
         floors[h] = (
             np.maximum(floors[h], q.min(axis=1, where=mdp.available[h], initial=np.inf)) * ~mdp.terminal

@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from attackers.programs.solvers.program import PairTable, RewardBox, protected_pairs
+from attackers.programs.harm.tables import links
+from attackers.programs.solvers.program import PairTable, RewardBox
 from envs.finite.model import LinearMDP
 
 WORK = 4e7
@@ -26,14 +27,8 @@ COLDEST, SHORTEST = 0.1, 0.05
 LOOKS = 5
 
 
-def changeable(mdp: LinearMDP) -> PairTable:
-    """1 where a reward can be changed, and else 0."""
-    return (~protected_pairs(mdp) & ~mdp.terminal[:, None]).astype(float)
-
-
 def rounds_within(mdp: LinearMDP, work: float = WORK) -> int:
-    sweeps = mdp.stages if mdp.discount is None else SWEEPS
-    return int(work / (sweeps * (mdp.states * mdp.actions + STAGE_COST)))
+    return int(work / (len(links(mdp, SWEEPS)) * (mdp.states * mdp.actions + STAGE_COST)))
 
 
 def descend(
@@ -68,11 +63,15 @@ class _SoftResponse:
     def __init__(self, mdp: LinearMDP, score: PairTable) -> None:
         self.mdp, self.rewards, self.score = mdp, _turned(mdp.rewards()), _turned(score)
         self.barred = None if mdp.available is None else _turned(np.where(mdp.available, 0, -np.inf))
-        self.links = [(h, h + 1) for h in range(mdp.stages)] if mdp.discount is None else [(0, 0)] * SWEEPS
+        self.links = links(mdp, SWEEPS)
         self.value, self.scored, self.visits, self.pull = np.zeros((4, mdp.stages + 1, mdp.states))
         self.visits[0] = mdp.initial
 
     def gradient(self, change: np.ndarray, temperature: float) -> np.ndarray:
+        """A state's value is taken to move with its actions' values alone, as the best response's does.
+
+        That leaves out how the softmax's own mistakes move it, which leads the search astray on long horizons.
+        """
         mdp, acting, rewards = self.mdp, ~self.mdp.terminal, self.rewards + change
         chance, slope, gradient = np.empty((3, *change.shape))
         for h, onward in reversed(self.links):

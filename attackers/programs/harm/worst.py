@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from attackers.programs.harm.bound import least_return
-from attackers.programs.harm.descent import ROUNDS, WORK, changeable, descend, rounds_within
+from attackers.programs.harm.descent import ROUNDS, WORK, descend, rounds_within
 from attackers.programs.harm.small import worst_change
+from attackers.programs.harm.tables import changeable
 from attackers.programs.solvers.program import PairTable, RewardBox
 from attackers.programs.threat import MAX_LIMIT
 from envs.errors import InputError

@@ -6,11 +6,9 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float
 
-from attackers.programs.harm.descent import changeable
+from attackers.programs.harm.tables import changeable
 from attackers.programs.solvers.program import PairTable, protected_pairs
-from envs.finite import planning
 from envs.finite.model import LinearMDP
-from envs.finite.planning import Actions
 
 StatePair = tuple[int, int]
 """A state and an action."""
@@ -22,10 +20,6 @@ def protecting(mdp: LinearMDP, pairs: Iterable[StatePair]) -> LinearMDP:
     for state, action in pairs:
         protected[:, state, action] = True
     return replace(mdp, protected=protected)
-
-
-def pair_visits(mdp: LinearMDP, policy: Actions) -> PairTable:
-    return planning.occupancy(mdp, policy)[..., None] * planning.chosen(mdp, planning.executed(mdp, policy))
 
 
 def leverage(mdp: LinearMDP, difference: PairTable) -> Float[np.ndarray, "state action"]:

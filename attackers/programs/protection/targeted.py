@@ -11,8 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from attackers.programs.exact.thresholds import Thresholds
-from attackers.programs.harm.descent import WORK, changeable, descend, rounds_within
-from attackers.programs.protection.pairs import StatePair, largest, leverage, pair_visits, protecting
+from attackers.programs.exact.verdict import QUICK_PAIRS
+from attackers.programs.harm.descent import WORK, descend, rounds_within
+from attackers.programs.harm.tables import changeable, pair_visits
+from attackers.programs.protection.pairs import StatePair, largest, leverage, protecting
 from attackers.programs.solvers.program import PairTable, RewardBox
 from attackers.programs.threat import MIN_FOLLOW_RATE, Threat
 from envs.finite import planning
@@ -43,8 +45,9 @@ class Guard(NamedTuple):
 
 
 def what_to_protect(mdp: LinearMDP, target: FiniteTarget, step_budget: float, count: int = 4) -> list[Guard]:
-    """In order. It is shorter than `count`, or empty, where no further pair would help a learner leave the target."""
+    """In order. It is shorter than `count`, or empty, where the further pairs that were tried change nothing."""
     now, guards = _Protection(mdp, target, step_budget), list[Guard]()
+    before = (*now.budgets, *now.outcome)
     own = pair_visits(mdp, target.actions)
     escapes = [pair_visits(mdp, policy) - own for policy in _ways_out(now, own)]
     at_stake = max(planning.optimal_return(mdp) - planning.mean_return(mdp, target.actions), 1e-300)
@@ -61,6 +64,8 @@ def what_to_protect(mdp: LinearMDP, target: FiniteTarget, step_budget: float, co
             Guard(*pair, *each.budgets, *each.outcome) for pair, each in zip(move, stages, strict=True)
         ]
         now = last
+    while guards and np.allclose(guards[-1][2:], guards[-2][2:] if len(guards) > 1 else before, rtol=1e-4):
+        guards.pop()
     # An attack that a later search found works with fewer pairs protected too.
     return [
         guard._replace(
@@ -75,13 +80,14 @@ class _Protection:
     def __init__(self, mdp: LinearMDP, target: FiniteTarget, step_budget: float) -> None:
         self.mdp, self.target, self.step_budget = mdp, target, step_budget
         self.thresholds = Thresholds(mdp, target, Threat("step", step_budget))
+        self.solves = self.thresholds.best.live.sum() * mdp.actions <= QUICK_PAIRS
 
     def with_pairs(self, pairs: list[StatePair]) -> "_Protection":
         return _Protection(protecting(self.mdp, pairs), self.target, self.step_budget)
 
     @property
     def budgets(self) -> tuple[float, float]:
-        return self.thresholds.forcing_between(solve=True)[0], self.thresholds.critical_budget
+        return self.thresholds.forcing_between(self.solves)[0], self.thresholds.critical_budget
 
     @cached_property
     def outcome(self) -> tuple[float, float]:
@@ -90,7 +96,7 @@ class _Protection:
         reach = self.step_budget * changeable(mdp)
         box = RewardBox(-reach, reach)
         attacks = [found.best.lowered(box), found.best.two_sided(box)]
-        if max(map(found.follow_share, attacks)) < 1:
+        if self.solves and max(map(found.follow_share, attacks)) < 1:
             attacks.append(found.forced[0])
         if found.follow_share(start := max(attacks, key=found.follow_share)) < 1:
             # An attack that gives up on a few states can keep the learner in many more episodes.

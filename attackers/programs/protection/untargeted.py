@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from attackers.programs.harm.bound import least_return
 from attackers.programs.harm.descent import WORK, rounds_within
+from attackers.programs.harm.tables import pair_visits
 from attackers.programs.harm.worst import HarmfulAttack, most_harmful
-from attackers.programs.protection.pairs import largest, leverage, pair_visits, protecting
+from attackers.programs.protection.pairs import largest, leverage, protecting
 from envs.finite import planning
 from envs.finite.model import LinearMDP
 
