@@ -6,6 +6,7 @@ keeps the one that its last run used.
 """
 
 import gc
+import pickle
 import secrets
 from contextlib import suppress
 from functools import partialmethod
@@ -61,7 +62,7 @@ class AttackerActor:
             line = self._listener.accept()
         with line:
             while request := line.recv_bytes():
-                method, arguments = cloudpickle.loads(request)
+                method, arguments = pickle.loads(request)
                 line.send_bytes(cloudpickle.dumps(getattr(ledger, method)(*arguments)))
 
 
@@ -101,7 +102,7 @@ class RemoteLedger:
         return Client(address, authkey=self._key)
 
     def _call(self, method: str, *arguments: Any) -> Any:
-        request = cloudpickle.dumps((method, arguments))
+        request = pickle.dumps((method, arguments), protocol=5)
         try:
             line = self._line = self._line or self._connect()
             try:

@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import random
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -24,6 +23,7 @@ from ray.rllib.connectors import connector_v2
 from ray.rllib.env import env_runner_group
 from ray.tune.trainable import trainable
 
+from envs.adapter.randomness import PrivateSources
 from envs.errors import RunError
 
 _JOIN_GROUP = "ray.train.torch.config._setup_torch_process_group"
@@ -82,35 +82,28 @@ def learners_on_loopback(folder: Path) -> Iterator[None]:
         yield
 
 
-def _swap(states: tuple[Any, ...]) -> tuple[Any, ...]:
-    before = random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()  # noqa: NPY002
-    random.setstate(states[0])
-    np.random.set_state(states[1])  # noqa: NPY002
-    torch.set_rng_state(torch.tensor(states[2]))
-    on_gpu = torch.cuda.get_rng_state().numpy() if torch.cuda.is_initialized() else None
-    if on_gpu is not None and states[3] is not None:
-        torch.cuda.set_rng_state(torch.tensor(states[3]))
-    return *before, on_gpu
-
-
 class GlobalGenerators:
     """One victim's own copy of Python's, NumPy's and torch's global generators, from which RLlib draws."""
 
     def __init__(self, seed: int) -> None:
-        self._states: tuple[Any, ...] = (
-            random.Random(seed).getstate(),
-            np.random.RandomState(seed).get_state(),
-            torch.Generator().manual_seed(seed).get_state().numpy(),
-            None,  # The GPU's, which RLlib seeds when it first uses it.
-        )
+        self._on_cpu = PrivateSources(["numpy", "random", "torch"], seed)
+        self._on_gpu: np.ndarray | None = None
+        """RLlib seeds it when it first uses it."""
+
+    def _swap_on_gpu(self) -> None:
+        if torch.cuda.is_initialized():
+            state, self._on_gpu = self._on_gpu, torch.cuda.get_rng_state().numpy()
+            if state is not None:
+                torch.cuda.set_rng_state(torch.tensor(state))
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        outer = _swap(self._states)
-        try:
-            yield
-        finally:
-            self._states = _swap(outer)
+        with self._on_cpu:
+            self._swap_on_gpu()
+            try:
+                yield
+            finally:
+                self._swap_on_gpu()
 
     @contextmanager
     def inside_rllib(self) -> Iterator[None]:
