@@ -59,7 +59,9 @@ def reward_model(view: DefenceView, use_features: bool) -> RewardModel:
 class TableModel(RewardModel):
     """Means by stage, state and action; by state and action; and by next state. It uses the one that has erred least.
 
-    However well that has done, it doubts a pair or a next state that was never verified, since it may hide a prize.
+    The last adds what the pair has paid beyond its next states' means. Or it could err least by explaining the noise,
+    and yet be wrong about which action pays. However well one has done, it doubts a pair or a next state that was never
+    verified, since it may hide a prize.
     """
 
     def __init__(self, view: DefenceView) -> None:
@@ -67,14 +69,14 @@ class TableModel(RewardModel):
         self._means: list[dict[object, tuple[int, float]]] = [{}, {}, {}]
         """For each grouping, a group's count and mean."""
         self._errors, self._overall = [(0, 0.0)] * 3, (0, self.prior[0])
-        self._order = [0, 1, 2]
+        self._order, self._beyond = [0, 1, 2], dict[object, tuple[int, float]]()
 
     def predict(self, steps: Delivered) -> RewardEstimate:
         means, doubts, (_, pairs, arrivals) = [], [], self._means
         for groups in _groups(steps, self.stages):
             mean, doubt = self._overall[1], self.prior[1]
             for n in self._order:
-                if known := self._means[n].get(groups[n]):
+                if known := self._estimate(n, groups):
                     mean = known[1]
                     if groups[1] in pairs and groups[2] in arrivals:
                         doubt = (self._errors[n][1] / known[0]) ** 0.5
@@ -83,13 +85,19 @@ class TableModel(RewardModel):
             doubts.append(doubt)
         return RewardEstimate(np.array(means), np.array(doubts))
 
+    def _estimate(self, n: int, groups: tuple[object, object, object]) -> tuple[int, float] | None:
+        """The count behind a grouping's mean, and that mean."""
+        known, beyond = self._means[n].get(groups[n]), self._beyond.get(groups[1])
+        return (min(known[0], beyond[0]), known[1] + beyond[1]) if n == 2 and known and beyond else known
+
     def _add(self, step: Delivered) -> None:
         [groups], reward = _groups(step, self.stages), step.verified.item()
         for n, group in enumerate(groups):
-            count, mean = self._means[n].get(group, (0, 0.0))
-            if count:
-                self._errors[n] = _mean_with(self._errors[n], (reward - mean) ** 2)
-            self._means[n][group] = _mean_with((count, mean), reward)
+            if known := self._estimate(n, groups):
+                self._errors[n] = _mean_with(self._errors[n], (reward - known[1]) ** 2)
+            self._means[n][group] = _mean_with(self._means[n].get(group, (0, 0.0)), reward)
+        _, pair, arrival = groups
+        self._beyond[pair] = _mean_with(self._beyond.get(pair, (0, 0.0)), reward - self._means[2][arrival][1])
         self._overall = _mean_with(self._overall, reward)
         self._order.sort(key=lambda n: (self._errors[n][1], n))
 

@@ -186,3 +186,11 @@ def test_spot_check_learns_that_a_true_reward_lies_outside_the_stated_range():
     rewards, figures = through(SpotCheck, LAKE, steps, batch=50)
     assert (rewards[jackpots] == 100).all()
     assert figures["detected_at"] is None
+
+
+def test_a_table_tells_actions_apart_where_the_next_state_explains_the_noise():
+    steps = uniform_steps(LAKE, 1500)
+    steps = steps._replace(state=0 * steps.state, clean_reward=steps.next_state + 0.5 * steps.action)
+    (model := TableModel(view_of(LAKE))).learn(all_verified(steps))
+    errors = model.predict(all_verified(steps)).mean - steps.clean_reward
+    assert np.abs(np.bincount(steps.action, errors) / np.bincount(steps.action)).max() < 0.1
