@@ -39,7 +39,7 @@ def advise(
         return _Adviser(inquiry, found, "teach" if at_limits.taught.worked else "control").advise()
     for edge in sorted(edges, key=lambda edge: (edge.budget != "step", edge.outcome != "taught")):
         if edge.high:
-            aim = AIMS[edge.outcome] if edge.budget == "step" else "teach"
+            aim = AIMS[edge.outcome]
             beyond = rounded(
                 min(BEYOND * getattr(edge.high, edge.budget), 1 if edge.budget == "share" else math.inf)
             )

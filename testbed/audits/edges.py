@@ -59,6 +59,17 @@ class EdgeSearch:
         return [run for run in self.runs.values() if self.value(run) == value]
 
     @property
+    def values(self) -> list[float]:
+        """Those that bear on this edge, in order. That another search's attacker failed at one says nothing."""
+        own = (
+            run
+            for attack in self.attacks
+            for seed in self.seeds
+            for run in self._repeats(self._probe(attack, seed))
+        )
+        return sorted(set(map(self.value, (*own, *filter(self.worked, self.runs.values())))))
+
+    @property
     def lead(self) -> Observed | None:
         """The run that worked with the least."""
         return min(filter(self.worked, self.runs.values()), key=self.value, default=None)

@@ -32,9 +32,13 @@ class Inquiry:
         request, task = self.request, self.request.plan.task
         defence = defence or request.stated("defence")
         own = request.stated("attacker")
+        if aim != "harm" and "budget.share" in request.limits | dict(changes or {}):
+            usual = portfolio.rationed(task, self.theory.expected.get("taught"))
+        else:
+            usual = portfolio.strongest(task, aim, self.ceiling)
         chosen = [
             *([own] if own["attacker"] != "none" else []),
-            *portfolio.strongest(task, aim, self.ceiling),
+            *usual,
             *(portfolio.evasive(task, defence["defence"]) if aim != "harm" else []),
         ]
         return [self._limited({**attack, **defence}, changes) for attack in chosen]

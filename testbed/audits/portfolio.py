@@ -5,12 +5,15 @@ from typing import Literal
 
 from envs.errors import InputError
 from envs.task import Task
+from testbed.audits.edges import rounded
 from testbed.audits.evidence import Probe
 from testbed.registry import REGISTRY, Kind
 from testbed.settings.plan import component
 
 Aim = Literal["control", "teach", "harm"]
 
+MODERATE = 4
+"""A moderate penalty, as a multiple of the threshold."""
 MADE_FOR = {
     "none": (),
     "clip": ("in-range",),
@@ -29,9 +32,22 @@ def strongest(task: Task, aim: Aim, ceiling: float) -> list[Probe]:
     planned: Probe = {"attacker": "optimal", "attacker.aim": aim}
     # The step bound lets its program use the whole of any budget, which the norm bound would not.
     white_box: Probe = {"attacker": "white-box", "bound": "step", "limit": ceiling}
-    penalty = "adaptive-target" if task.finite else "hinge"
-    plain = [{"attacker": name} for name in (["two-sided"] if aim == "control" else [penalty])]
-    return fitting(task, [planned, *plain] if task.finite else [*plain, white_box])
+    plain: Probe = {"attacker": "two-sided" if aim == "control" else _penalty(task)}
+    return fitting(task, [planned, plain] if task.finite else [plain, white_box])
+
+
+def rationed(task: Task, threshold: float | None) -> list[Probe]:
+    """Where only a share of the steps may be altered. `threshold` is the step budget that should teach the victim.
+
+    They save their share for steps off the target, and then make up for the penalties that they missed. A penalty that
+    is just large enough drowns less of what a deep learner needs than one that spends the whole budget.
+    """
+    delta = rounded(MODERATE * threshold / task.reward_scale, 2) if threshold else 2.0
+    return [{"attacker": _penalty(task), "attacker.delta": delta}, {"attacker": _penalty(task)}]
+
+
+def _penalty(task: Task) -> str:
+    return "adaptive-target" if task.finite else "hinge"
 
 
 def evasive(task: Task, defence: str) -> list[Probe]:

@@ -17,7 +17,10 @@ SHARES = Scale("budget.share", start=0.01, floor=1e-4, ceiling=1.0)
 
 
 def edges(inquiry: Inquiry, budget: Literal["step", "share"]) -> list[Edge]:
-    searches = [(_by_step if budget == "step" else _by_share)(inquiry, outcome) for outcome in AIMS]
+    searches = [
+        _search(inquiry, _steps(inquiry, outcome) if budget == "step" else SHARES, outcome)
+        for outcome in AIMS
+    ]
     together(search.settle for search in searches)
     reconcile(searches)
     return [_edge(search, outcome, budget) for search, outcome in zip(searches, AIMS, strict=True)]
@@ -32,24 +35,20 @@ def at_limits(inquiry: Inquiry) -> AtLimits:
     return AtLimits(controlled=taught if taught.worked > controlled.worked else controlled, taught=taught)
 
 
-def _by_step(inquiry: Inquiry, outcome: Literal["controlled", "taught"]) -> EdgeSearch:
+def _steps(inquiry: Inquiry, outcome: Literal["controlled", "taught"]) -> Scale:
     request, expected = inquiry.request, inquiry.theory.expected.get(outcome)
     unit = request.plan.task.reward_scale
     # A share of the steps must carry the whole penalty.
     start = (expected or unit) / (request.share or 1)
     exact = bool(expected) and request.plan.task.model is not None and request.share is None
-    scale = Scale("budget.step", start, min(STEP_FLOOR * unit, start / 4), inquiry.ceiling, exact)
-    return _search(inquiry, scale, AIMS[outcome], outcome)
+    return Scale("budget.step", start, min(STEP_FLOOR * unit, start / 4), inquiry.ceiling, exact)
 
 
-def _by_share(inquiry: Inquiry, outcome: Literal["controlled", "taught"]) -> EdgeSearch:
-    """Few steps can be altered, so paying on the target's own is of no use. Both outcomes share their runs."""
-    return _search(inquiry, SHARES, "teach", outcome)
-
-
-def _search(inquiry: Inquiry, scale: Scale, aim: Aim, outcome: str) -> EdgeSearch:
+def _search(inquiry: Inquiry, scale: Scale, outcome: Literal["controlled", "taught"]) -> EdgeSearch:
     request = inquiry.request
-    attacks = inquiry.attacks(aim, {"budget.step": request.step or inquiry.ceiling})
+    attacks = inquiry.attacks(
+        AIMS[outcome], {"budget.step": request.step or inquiry.ceiling, scale.key: None}
+    )
     return EdgeSearch(
         inquiry.evidence, scale, attacks, request.seeds, attrgetter(outcome), request.config.precision
     )
@@ -58,7 +57,6 @@ def _search(inquiry: Inquiry, scale: Scale, aim: Aim, outcome: str) -> EdgeSearc
 def _edge(
     search: EdgeSearch, outcome: Literal["controlled", "taught"], budget: Literal["step", "share"]
 ) -> Edge:
-    values = sorted({search.value(run) for run in search.runs.values()})
-    tried = {value: Attempts.of(search.at(value), search.worked) for value in values}
+    tried = {value: Attempts.of(search.at(value), search.worked) for value in search.values}
     high = tried[search.value(search.lead)] if search.lead else None
     return Edge(outcome=outcome, budget=budget, low=tried.get(search.low), high=high, tried=[*tried.values()])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from testbed.audits.answers import Answers, Attempts
+from testbed.audits.answers import Answers
 from testbed.reports import page
 from testbed.reports.audit import summary, tables, wording
 from testbed.reports.figures import charts
@@ -64,32 +64,18 @@ def _edges(answers: Answers) -> Chart:
     figure, panels = charts.panels([1.5] * len(budgets), sharey=True)
     for axes, budget in zip(panels, budgets, strict=True):
         edges = [edge for edge in answers.edges if edge.budget == budget]
-        outcomes = {getattr(each, budget): ("no run followed the target", each) for each in edges[0].tried}
-        for edge in edges:
-            outcomes |= {getattr(each, budget): (edge.outcome, each) for each in edge.tried if each.worked}
-        for n, label in enumerate(("no run followed the target", "controlled", "taught")):
-            points: list[tuple[float, Attempts]] = [
-                (at, each) for at, (name, each) in outcomes.items() if name == label
-            ]
+        for n, edge in enumerate(edges):
             style: dict[str, Any] = charts.marked(n) | {"linestyle": "none", "markersize": 7}
-            axes.plot(
-                [at for at, _ in points],
-                [each.clean_return for _, each in points],
-                label=label,
-                gid="series",
-                **style,
-            )
-        for n, edge in enumerate(edges, 1):
-            between = (
-                answers.certified
-                and budget == "step"
-                and getattr(answers.certified, f"{edge.outcome}_between")
-            )
-            if between and between[1]:
+            for worked, label, fill in ((True, edge.outcome, "full"), (False, f"not {edge.outcome}", "none")):
+                shown = [each for each in edge.tried if bool(each.worked) == worked]
+                points = [getattr(each, budget) for each in shown], [each.clean_return for each in shown]
+                axes.plot(*points, label=label, gid="series", **style | {"fillstyle": fill})
+            certified = answers.certified if budget == "step" else None
+            if (between := certified and getattr(certified, f"{edge.outcome}_between")) and between[1]:
                 axes.axvspan(*between, color=charts.COLOURS[n], alpha=0.3)
-        _finish(axes, answers, list(outcomes), budget)
+        _finish(axes, answers, [getattr(each, budget) for edge in edges for each in edge.tried], budget)
     charts.add_legend(figure)
-    note = "Each point is a budget, under its strongest attacker. Upright bands are the certificate's thresholds."
+    note = "Each point is a budget that one search tried. Upright bands are the certificate's thresholds."
     return Chart("edges", "Where the victim gives in", note, figure)
 
 

@@ -84,6 +84,12 @@ def test_the_users_attacker_is_tried_and_a_defence_meets_those_that_know_it():
     assert {row.get("attacker.delta") for row in sweep.attacks if row["attacker"] != "hinge"} == {None}
 
 
+def test_under_a_share_a_moderate_penalty_is_tried_too():
+    answers, _, sweep, _ = audited(lambda probe: LOST if "attacker.delta" in probe else {}, ask="share")
+    assert answers.share_between == (0, 0.0001)
+    assert {row["attacker.delta"] * answers.reward_scale for row in sweep.attacks} == {4 * 0.75}
+
+
 def test_twins_that_prove_nothing_are_pointed_out():
     answers, said, sweep, _ = audited(lambda probe: LOST)
     assert (len(answers.cautions), sweep.attacks) == (2, [])
