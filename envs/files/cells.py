@@ -24,7 +24,7 @@ COMMENTS = ("#", "```")
 HEAD_BYTES, HEAD_LINES = 2**16, 50
 """The header is looked for within these."""
 SPELLINGS = {
-    "state": "state s from fromstate currentstate source",
+    "state": "state s from fromstate currentstate",
     "action": "action a",
     "next_state": "nextstate next to tostate successor destination snext sprime s' state' s2 newstate",
     "probability": "probability prob p chance transitionprobability",

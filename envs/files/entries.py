@@ -42,6 +42,10 @@ def read_target(path: Path) -> Any:
     return IndexedTarget(content["target"]) if isinstance(content, dict) and "target" in content else content
 
 
+def read_protected(path: Path) -> Any:
+    return _pairs_in(path) if is_table(path) else read_content(path)
+
+
 def target_entries(task: Task, policy: Int[np.ndarray, "stage state"]) -> dict[str, Any]:
     """The content of a JSON file for `env.target`."""
     return {"target": np.broadcast_to(policy, _shape(task)[:2]).tolist()}
@@ -60,7 +64,7 @@ def _shape(task: Task) -> tuple[int, int, int]:
 
 def protected_mask(task: Task, entries: Any) -> Bool[np.ndarray, "stage state action"]:
     if isinstance(entries, str | Path):
-        entries = _pairs_in(Path(entries)) if is_table(entries) else read_content(Path(entries))
+        entries = read_protected(Path(entries))
     entries = entries.tolist() if isinstance(entries, np.ndarray) else entries
     if not isinstance(entries, list | tuple) or not all(
         isinstance(entry, list | tuple) and len(entry) in (2, 3) for entry in entries

@@ -13,7 +13,7 @@ import gymnasium as gym
 from envs.caching.home import is_uri
 from envs.errors import InputError, blame, unknown
 from envs.files.amendments import amended
-from envs.files.entries import IndexedTarget, read_target
+from envs.files.entries import IndexedTarget, read_protected, read_target
 from envs.files.loading import from_content, from_file
 from envs.gym_task import as_it_is, from_gymnasium
 from envs.task import Task
@@ -72,9 +72,16 @@ def _build(
     options = check_options(factory, len(given), {k: v for k, v in chosen.items() if k not in late}, "env")
     checked = check_options(amended, 1, {key: chosen[key] for key in late}, "env")
     options |= {key: checked[key] for key in AMENDMENTS if key in late}
-    arguments = {key: _argument(key, value) for key, value in options.items()}
-    if factory is not from_file and _is_of_the_task(options.get("target"), arguments.get("target")):
-        late.add("target")
+    arguments = {key: _target(value) if key == "target" else value for key, value in options.items()}
+    # A function of the user's own reads the files of its own options.
+    for key in {"target", "protected"} & (options.keys() if _is_built_in(factory) else late):
+        if is_instance_file(file := options[key]):
+            with blame(file):
+                read = read_target if key == "target" else read_protected
+                arguments[key] = read(COPIES.get(file, Path(file)))
+            # Such a target speaks of the task's indices or names, and not of an environment's own actions.
+            if factory is not from_file and isinstance(arguments[key], IndexedTarget | Mapping):
+                late.add(key)
     amendments = {key: arguments.pop(key) for key in late}
     with blame(name):
         made = factory(*given, **arguments)
@@ -94,15 +101,8 @@ def _build(
     return made, options
 
 
-def _argument(key: str, value: Any) -> Any:
-    if key == "protected" and isinstance(value, str):
-        return str(COPIES.get(value, value))
-    return _target(value) if key == "target" else value
-
-
-def _is_of_the_task(given: Any, target: Any) -> bool:
-    """Whether a target from a file speaks of the task's indices or names, and not of an environment's own actions."""
-    return isinstance(given, str) and isinstance(target, IndexedTarget | Mapping)
+def _is_built_in(factory: Callable[..., Any]) -> bool:
+    return getattr(factory, "__module__", "").startswith("envs.")
 
 
 def _target(value: Any) -> Any:
@@ -112,9 +112,6 @@ def _target(value: Any) -> Any:
         raise InputError(
             "env.target must be on this machine. Copy the run's policy/ or the checkpoint here first"
         )
-    if isinstance(value, str) and is_instance_file(value):
-        with blame(value):
-            return read_target(COPIES.get(value, Path(value)))
     return plugins.load(value) if isinstance(value, str) and ":" in value else value
 
 

@@ -8,7 +8,6 @@ import pytest
 from gymnasium import wrappers
 from gymnasium.envs.toy_text import FrozenLakeEnv
 
-import testbed
 from envs.errors import InputError, warn_once
 from envs.finite.planning import optimal_return
 from envs.gym_task import from_gymnasium
@@ -26,8 +25,7 @@ def test_a_toll_is_paid(name, caplog):
     assert steps.clean_reward.sum() == pytest.approx(0.4)
     assert (task.finite, task.model) == (True, None)
     assert "reward -0.1, which it does not list" in caplog.text
-    with pytest.raises(InputError, match="cannot be certified.*instance file"):
-        testbed.certify(task)
+    assert task.estimable
 
 
 @pytest.mark.parametrize("horizon", [5, 200])

@@ -89,6 +89,21 @@ def test_what_cannot_be_is_refused_before_anything_starts(settings, cause):
         make_plan({"env": "linear-random", "attacker": "none"} | settings)
 
 
+def test_a_function_of_ones_own_takes_the_options_that_it_lacks(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import json\n"
+        "def make(target):\n"
+        "    arrays = {'transitions': [[[1], [1]]], 'rewards': [[0, 1]], 'initial': [1], 'horizon': 2}\n"
+        "    return arrays | json.load(open(target))\n"
+    )
+    (tmp_path / "aim.json").write_text('{"target": [1]}')
+    (tmp_path / "safe.csv").write_text("state,action\n0,1\n")
+    files = f"env.target={tmp_path}/aim.json env.protected={tmp_path}/safe.csv"
+    task = task_of(f"{tmp_path}/own.py:make {files} env.discount=0.5")
+    assert (task.target.actions.tolist(), task.protected.tolist()) == ([[1]], [[[False, True]]])
+    assert planning.optimal_return(task.model) == pytest.approx(2)
+
+
 def test_tables_count_among_a_runs_inputs_but_an_environments_own_do_not():
     table = str(CASES / "forest.csv")
     assert [*fingerprints({"env": {"name": table, "kwargs": {"log": "out.csv"}}})] == [table]
