@@ -4,12 +4,14 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from envs.batched.base import OneByOne
 from envs.batched.translated import VectorBatch
 from envs.errors import RunError
+from envs.finite.instances import from_arrays
 from envs.gym_task import from_gymnasium
-from tests.victims.rllib.helpers import build, same, weights
+from tests.victims.rllib.helpers import Recorder, build, same, weights
 from victims.rllib.tap import Tap
 from victims.rllib.tuned.runner import FlatEnvRunner
 
@@ -103,3 +105,33 @@ def test_episodes_are_numbered_in_bulk_as_one_step_at_a_time():
             stage = np.where(ends, 0, stage + 1)
         assert bulk.episodes_of(np.array(stages), ended).tolist() == expected
         assert (bulk.episodes, bulk.ended) == (single.episodes, single.ended)
+
+
+def test_blas_has_one_thread_in_training_and_its_own_number_after_it(seed):
+    def threads():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    seen = []
+    watcher = Recorder(lambda steps: seen.append(threads()) or 0)
+    with build("ppo", poison=watcher, seed=seed) as victim, threadpool_limits(2, "blas"):
+        victim.train(1)
+        assert seen == [{1}] and threads() == {2}
+
+
+@pytest.mark.parametrize(("discount", "gamma"), [(None, 0.99), (0.8, 0.8), (1.0, 0.99)])
+def test_only_a_task_with_stages_ends_at_its_horizon(discount, gamma, seed):
+    arrays = {
+        "transitions": np.full((2, 2, 2), 0.5),
+        "rewards": np.eye(2),
+        "initial": [1, 0],
+        "target": [0, 0],
+    }
+    task = from_arrays(arrays | ({"discount": discount} if discount else {"horizon": 4}), "coin")
+    with build("dqn", task, seed=seed) as victim:
+        experience, _ = victim.algorithm.collect(task.horizon)
+        steps = victim.setup.poison.steps
+        assert victim.algorithm.config.gamma == victim.defaults(task)["gamma"] == gamma
+        assert victim.algorithm.observer.inputs == 2 + (1 if discount else 4)
+    last = steps.stage == task.horizon - 1
+    assert np.array_equal(steps.truncated if discount else steps.terminated, last)
+    assert experience.terminated.sum() == (0 if discount else 2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
+from functools import cache
 from math import ceil
 from operator import methodcaller
 from typing import Any
@@ -11,6 +12,7 @@ from jaxtyping import Int
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
+from threadpoolctl import ThreadpoolController
 
 from envs.mlp import Layer
 from envs.steps import Steps, Transitions
@@ -22,6 +24,12 @@ from victims.rllib.tuned.experience import Batch, Replay
 
 _NUMBERS_AT_ONCE = 2**18
 """Of the inputs that are drawn from the replay buffer for one run of updates."""
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    """The libraries that are loaded at the first call, which comes after the kernels have loaded theirs."""
+    return ThreadpoolController().select(user_api="blas")
 
 
 class Tuned(PoisonedAlgorithm):
@@ -53,6 +61,13 @@ class Tuned(PoisonedAlgorithm):
         key = ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
         self.metrics.log_value(key, self.tap.steps - before, reduce="lifetime_sum")
         self.metrics.log_dict(self.figures, key=(LEARNER_RESULTS, DEFAULT_MODULE_ID), window=1)
+
+    def advance(self) -> None:
+        with _blas().limit(limits=1):  # On a busy machine, threads make these products tens of times slower.
+            self._play_and_learn()
+
+    def _play_and_learn(self) -> None:
+        raise NotImplementedError
 
     @property
     def lanes(self) -> int:
@@ -116,7 +131,7 @@ class TunedOffPolicy(Tuned):
     def _create_local_replay_buffer_if_necessary(self, config: Any) -> None:
         """RLlib accepts only buffers of episode objects here."""
 
-    def advance(self) -> None:
+    def _play_and_learn(self) -> None:
         config = self.config
         experience, _ = self.collect(config.get_rollout_fragment_length())
         self.replay.add(experience)

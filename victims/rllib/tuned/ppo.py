@@ -91,7 +91,7 @@ class PpoLearner(CompiledLearner, PPOTorchLearner):
 
 
 class TunedPPO(Tuned, PPO):
-    def advance(self) -> None:
+    def _play_and_learn(self) -> None:
         config = self.config
         length = ceil(config.total_train_batch_size / self.lanes)
         fragment = length if config.rollout_fragment_length == "auto" else config.rollout_fragment_length
