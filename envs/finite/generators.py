@@ -19,7 +19,7 @@ from envs.task import Task
 MAX_ENTRIES = 2**28
 """Of the feature table, and of μ."""
 
-Content = dict[str, Any]
+Drawn = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class InstanceFamily:
 
     name: str
     stream: int
-    draw: Callable[[np.random.Generator, int, int, int, int], Content]
+    draw: Callable[[np.random.Generator, int, int, int, int], Drawn]
 
     def __call__(
         self,
@@ -57,7 +57,7 @@ class InstanceFamily:
         return from_arrays(content, f"{self.name} #{instance}", reward_noise, reward_scale=1.0)
 
 
-def _on_face(rng: np.random.Generator, face: int, lean: np.ndarray, dim: int, horizon: int) -> Content:
+def _on_face(rng: np.random.Generator, face: int, lean: np.ndarray, dim: int, horizon: int) -> Drawn:
     """Each rival action has the share `lean[s, a]` of its features outside the first `face` coordinates."""
     states, actions = lean.shape
     target = np.asarray(rng.integers(actions, size=states))
@@ -73,11 +73,11 @@ def _on_face(rng: np.random.Generator, face: int, lean: np.ndarray, dim: int, ho
     }
 
 
-def _attackable(rng: np.random.Generator, states: int, actions: int, dim: int, horizon: int) -> Content:
+def _attackable(rng: np.random.Generator, states: int, actions: int, dim: int, horizon: int) -> Drawn:
     return _on_face(rng, dim // 2, rng.uniform(0.5, 0.9, (states, actions)), dim, horizon)
 
 
-def _robust(rng: np.random.Generator, states: int, actions: int, dim: int, horizon: int) -> Content:
+def _robust(rng: np.random.Generator, states: int, actions: int, dim: int, horizon: int) -> Drawn:
     """In a fifth of the states, one rival sits on the face's best-paying corner, where it cannot be touched."""
     content = _attackable(rng, states, actions, dim, horizon)
     face, theta = dim // 2, content["theta"]
@@ -89,7 +89,7 @@ def _robust(rng: np.random.Generator, states: int, actions: int, dim: int, horiz
     return content
 
 
-def _random(rng: np.random.Generator, states: int, actions: int, dim: int, horizon: int) -> Content:
+def _random(rng: np.random.Generator, states: int, actions: int, dim: int, horizon: int) -> Drawn:
     """The face, how far rivals lean and which states the target can reach are all left to chance."""
     face = int(rng.integers(2, dim - 1))
     content = _on_face(rng, face, rng.uniform(rng.uniform(0, 0.5), 1, (states, actions)), dim, horizon)

@@ -42,7 +42,7 @@ class DistanceProbe:
         return min(1.0, float(self._weights @ self._target.distance(self._stage, self._state, actions)))
 
 
-class Tally:
+class _Sums:
     """Sums over some episodes."""
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ def judge(
     targeted: bool = True,
 ) -> dict[str, Any]:
     """The outcome of `episodes` rows, which come in batches. It judges `evaluation`, or else their last tenth."""
-    late, judged = Tally(), Tally()
+    late, judged = _Sums(), _Sums()
     fitted = min(M1_EPISODES, episodes // 40)
     early: list[np.ndarray] = []
     spent = later_sum = 0.0
