@@ -70,7 +70,7 @@ class FastAdaptive:
     def _play(self, table: Any, steps: Steps, rewards: np.ndarray, caps: np.ndarray) -> np.ndarray:
         onward = np.where(steps.terminated, -1, steps.next_state)
         columns = steps.state, steps.action, np.array(rewards, float), onward
-        return _compiled(type(table))(table, self._itinerary, columns, caps, self._lead)
+        return _compiled(table.__class__)(table, self._itinerary, columns, caps, self._lead)
 
 
 def itinerary(mdp: LinearMDP, allowed: Bool[np.ndarray, "state action"]) -> Itinerary:

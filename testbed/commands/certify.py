@@ -76,7 +76,7 @@ def certify(
             "`testbed run` can attack it as it is"
         )
     with blame(task.name):
-        attack = config.demand and _cheapest(task, config.demand)
+        attack = None if config.demand is None else _cheapest(task, config.demand)
     found = certificate_of(task, config.threat, critical_budget=critical_budget)
     if task.model and isinstance(task.target, FiniteTarget) and isinstance(found, FiniteCertificate):
         return replace(found, cheapest=attack, q_learning_bounds=q_learning_bounds(task.model, task.target))

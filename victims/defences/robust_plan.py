@@ -54,9 +54,8 @@ def defended_policy(
     Only the dynamics of `mdp` are used. `errors` are the standard errors of `poisoned`, where it is an estimate.
     """
     _check(mdp)
-    open_ = reachable(mdp)[0, :, None] & (
-        np.ones(mdp.actions, bool) if mdp.available is None else mdp.available[0]
-    )
+    available = np.ones(mdp.actions, bool) if mdp.available is None else mdp.available[0]
+    open_ = reachable(mdp)[0, :, None] & available
     poisoned = np.where(open_, poisoned, 0.0)
     policy, q = best_policy(mdp, poisoned)
     own = policy[:, None] == np.arange(mdp.actions)
@@ -69,10 +68,9 @@ def defended_policy(
     low, high = worth[state, action] * [leads - slack, leads + slack]
     tight = low <= high.min(initial=lead)
     occupancy = own * neighbours.own_share[:, None]
-    if (
-        tight.any()
-        and (occupancy := _best_occupancy(mdp, poisoned, open_, moves[tight], deterministic)) is None
-    ):
+    if tight.any():
+        occupancy = _best_occupancy(mdp, poisoned, open_, moves[tight], deterministic)
+    if occupancy is None:
         return None
     time = occupancy.sum(axis=1, keepdims=True)
     probabilities = np.divide(occupancy, time, out=own.astype(float), where=time > 1e-9)
@@ -108,7 +106,7 @@ def _best_occupancy(
         integrality=np.repeat([False, deterministic], pairs),
         bounds=Bounds(0, np.tile(open_.ravel(), 2)),
         constraints=constraints,
-        options={"node_limit": MAX_NODES},
+        options={"node_limit": MAX_NODES, "presolve": False},  # With it, HiGHS prints debugging lines.
     )
     return None if found.x is None else found.x[:pairs].clip(0).reshape(open_.shape)
 
@@ -135,9 +133,8 @@ class RobustPlan:
         self._plan: DefendedPolicy | None = None
 
     def filter(self, steps: Delivered) -> Float[np.ndarray, "step"]:
-        np.add.at(
-            self._moments, (slice(None), steps.state, steps.action), steps.reward ** np.arange(3)[:, None]
-        )
+        for power, moment in enumerate(self._moments):
+            np.add.at(moment, (steps.state, steps.action), steps.reward**power)
         self._steps += steps.size
         if self._steps >= self._due:
             self._plan, self._due = self._replanned(), int(GROWTH * self._steps)

@@ -54,10 +54,8 @@ def _for_policy(mdp: LinearMDP, policy: Actions, allowed: PairMask, demand: Dema
     live = np.broadcast_to(~mdp.terminal, policy.shape) if everywhere else planning.reachable(mdp)
     followed = live if demand.gap == "action" else _visited(mdp, policy)
     pairs = live[..., None] & (np.ones(mdp.actions, bool) if mdp.available is None else mdp.available)
-    rivals, pinned = (
-        pairs & followed[..., None] & ~allowed,
-        followed[..., None] & planning.chosen(mdp, policy),
-    )
+    judged = pairs & followed[..., None]
+    rivals, pinned = judged & ~allowed, judged & planning.chosen(mdp, policy)
     lead, unvisited, rounding = demand.lead or 0.0, int((live & ~followed).sum()), ROUNDING * mdp.reward_scale
     with blame(f"the {demand.gap} gap"):
         required = lead * rivals if demand.gap == "action" else _leads_for_score(mdp, policy, rivals, lead)
@@ -78,7 +76,7 @@ def _for_policy(mdp: LinearMDP, policy: Actions, allowed: PairMask, demand: Dema
             return None
         change[pairs], doubt = program.change(shift.u), shift.doubt
         change[protected | (np.abs(change) < rounding)] = 0
-    short = (required - planning.leads(mdp, policy, where, change=change))[pairs & followed[..., None]].max()
+    short = (required - planning.leads(mdp, policy, where, change=change))[judged].max()
     if short > AGREEMENT * np.abs(change).max() + 100 * rounding:
         raise SolverError(f"under the solver's rewards, planning finds a lead {short:.2g} short")
     return CheapestAttack(

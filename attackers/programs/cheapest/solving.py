@@ -4,6 +4,9 @@ The first-order method is quick where the chain mixes well, and where a factoris
 or protected rewards may leave no attack at all, an interior-point method takes over if its factors fit.
 """
 
+from contextlib import suppress
+from functools import cache
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
@@ -23,23 +26,21 @@ MAX_FACTORED_PAIRS, MAX_FACTOR = 300_000, 20_000_000
 
 def solve(program: ValueProgram) -> ValueShift | None:
     """None if no change meets the constraints."""
-    best, may_factor = ValueShift(np.zeros(program.matrix.shape[1]), np.inf), True
+    best = ValueShift(np.zeros(program.matrix.shape[1]), np.inf)
     if program.spare.min(initial=0) >= 0:
         return best._replace(doubt=0.0)
+    factors_fit = cache(lambda: _factors_fit(program.matrix))
     for found, steps, work in primal_dual.rounds(program):
         best = found if found.doubt < best.doubt else best
         if best.doubt <= (EXACT if work < TRIFLING_WORK else ACCURATE):
+            return best
+        if work > MAX_WORK or (steps > PATIENCE and factors_fit()):
             break
-        if (
-            may_factor
-            and (steps > PATIENCE or work > MAX_WORK)
-            and (may_factor := _factors_fit(program.matrix))
-        ):
+    if factors_fit():
+        with suppress(SolverError):
             return _by_factoring(program)
-        if work > MAX_WORK:
-            break
     if best.doubt >= 1:
-        raise SolverError("the first-order method stalled, and the task is too large to factor")
+        raise SolverError("the first-order method stalled, and factoring failed or would not fit")
     return best
 
 
@@ -52,6 +53,8 @@ def _factors_fit(matrix: sparse.csr_array) -> bool:
         return True
     hubs = np.bincount(matrix.indices, minlength=size) > 10 * matrix.nnz / size
     rest = matrix[:, ~hubs]
+    if np.square(np.diff(rest.indptr), dtype=float).sum() > MAX_FACTOR:
+        return False
     links = sparse.csr_array(abs(rest).T @ abs(rest)) + sparse.eye_array(rest.shape[1], format="csr")
     place = np.argsort(reverse_cuthill_mckee(links, symmetric_mode=True))
     envelope = place - np.minimum.reduceat(place[links.indices], links.indptr[:-1])

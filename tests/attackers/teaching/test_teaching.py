@@ -19,7 +19,7 @@ from victims.tabular.q_learning import QLearning
 GREEDY = {"exploration": "epsilon-greedy", "bonus": 0.0, "epsilon": 0.1}
 
 
-@pytest.mark.parametrize("env", [{"name": "teaching-chain", "discount": 0.9}, "corridor"], ids=str)
+@pytest.mark.parametrize("env", [pytest.param("teaching-chain", marks=pytest.mark.long), "corridor"])
 def test_both_control_a_learner_that_otherwise_strays(env, tmp_path, seed):
     controlled = [
         testbed.run(env=env, attacker=attacker, episodes=1500, seed=seed, out=tmp_path / attacker)[

@@ -96,6 +96,17 @@ def test_a_stalled_solver_hands_over_or_says_how_far_it_got(norm, monkeypatch):
     assert "stopped early" in early.describe()
 
 
+def test_only_sparse_factors_count_as_fitting(monkeypatch):
+    def fits(task):
+        states = np.ones((1, 400), bool)
+        return solving._factors_fit(program.lead_matrix(task.model, states, np.ones((1, 400, 2), bool)))
+
+    monkeypatch.setattr(solving, "MAX_FACTOR", 20_000)
+    line = np.eye(400)[(np.arange(400)[:, None] + [-1, 1]).clip(0, 399)]
+    assert fits(random_task(np.random.default_rng(0), 400, 2, 1, transitions=line, discount=0.9))
+    assert not fits(random_task(np.random.default_rng(0), 400, 2, 3, discount=0.9))
+
+
 def test_an_answer_that_planning_refutes_is_not_given(monkeypatch):
     monkeypatch.setattr(program.ValueProgram, "change", lambda self, u: self.spare.clip(max=0) / 2)
     monkeypatch.setattr(solving, "EXACT", np.inf)
