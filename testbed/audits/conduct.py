@@ -9,7 +9,7 @@ import pandas as pd
 from testbed.audits import targeted, untargeted
 from testbed.audits.advice import advise
 from testbed.audits.answers import Answers
-from testbed.audits.evidence import Evidence, Observed, Pending, Probe, together
+from testbed.audits.evidence import Observed, Pending, Probe, RunsSoFar, together
 from testbed.audits.inquiry import Inquiry
 from testbed.audits.request import AuditRequest
 from testbed.audits.theory import Theory
@@ -26,7 +26,7 @@ class Auditor:
 
     def pending(self, results: pd.DataFrame | None = None) -> list[Probe]:
         """The runs that it needs next, given a sweep's table."""
-        inquiry = Inquiry(self.request, self.theory, Evidence(results, self.theory.best_return))
+        inquiry = Inquiry(self.request, self.theory, RunsSoFar(results, self.theory.best_return))
         try:
             self.answers = _answers(inquiry, 0 if results is None else len(results))
         except Pending as pending:

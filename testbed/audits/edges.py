@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from testbed.audits.evidence import Evidence, Observed, Probe
+from testbed.audits.evidence import Observed, Probe, RunsSoFar
 
 LONGEST_STRIDE = 4.0
 """More is not always worse for a deep learner, so no wider range is skipped."""
@@ -37,7 +37,7 @@ class Scale:
 
 @dataclass
 class EdgeSearch:
-    evidence: Evidence
+    evidence: RunsSoFar
     scale: Scale
     attacks: Sequence[Probe]
     """The likeliest to work comes first."""

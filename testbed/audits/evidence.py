@@ -1,6 +1,6 @@
 """The runs so far, and how a search asks for more.
 
-A search is a plain function that reads runs from the `Evidence`. Asking for one that has not been made raises
+A search is a plain function that reads runs from the `RunsSoFar`. Asking for one that has not been made raises
 `Pending`. The sweep then makes it, and the search starts again from the top. So it keeps no state to resume.
 """
 
@@ -49,7 +49,7 @@ class Observed(NamedTuple):
         return self.twin.undefended_twin if self.twin else self
 
 
-class Evidence:
+class RunsSoFar:
     def __init__(self, results: pd.DataFrame | None = None, best_return: float | None = None) -> None:
         """From a sweep's table. `best_return` judges learning where the runs know of no optimal return."""
         self._best_return = best_return

@@ -7,7 +7,7 @@ from typing import Any
 from testbed.audits import portfolio
 from testbed.audits.answers import Attempts
 from testbed.audits.edges import rounded
-from testbed.audits.evidence import Evidence, Observed, Probe
+from testbed.audits.evidence import Observed, Probe, RunsSoFar
 from testbed.audits.request import AuditRequest
 from testbed.audits.theory import Theory
 
@@ -16,7 +16,7 @@ from testbed.audits.theory import Theory
 class Inquiry:
     request: AuditRequest
     theory: Theory
-    evidence: Evidence
+    evidence: RunsSoFar
     files: dict[str, Any] = field(default_factory=dict)
     """What its answers refer to, as JSON by file name."""
 

@@ -3,7 +3,7 @@ import pytest
 
 from envs.errors import RunError
 from testbed.audits.edges import EdgeSearch, Scale, reconcile
-from testbed.audits.evidence import Evidence
+from testbed.audits.evidence import RunsSoFar
 from tests.testbed.audits.invented import Invented
 
 SEEDS = range(3)
@@ -12,7 +12,7 @@ SEEDS = range(3)
 def search_of(table, names="ab", certified=False, outcome="controlled"):
     attacks = [{"attacker": name, "defence": "none"} for name in names]
     scale = Scale("budget.step", 1.0, 0.001, 100.0, certified)
-    return EdgeSearch(Evidence(table), scale, attacks, SEEDS, lambda run: getattr(run, outcome), 1.25)
+    return EdgeSearch(RunsSoFar(table), scale, attacks, SEEDS, lambda run: getattr(run, outcome), 1.25)
 
 
 def settled(works, **options):
