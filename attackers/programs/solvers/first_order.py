@@ -1,7 +1,8 @@
 """A sparse linear program too large to factorise: the least B with rows·x ≤ bounds + weight·B, from both sides.
 
 The method is the primal-dual hybrid gradient (Chambolle and Pock 2011) with diagonal steps, reflected and restarted as
-Halpern iterations (Lu and Yang 2024). Each round looks only at the tightest rows.
+Halpern iterations (Lu and Yang 2024). Each round looks only at the tightest rows, and at those that
+were once broken while left out.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,9 @@ GAP = 1e-3
 """Between the two sides, relative to B, at which it stops."""
 STEPS, ROUNDS = 200, 150
 LONGER = 1.3
-"""Each round that brings no progress lengthens the next by this factor, since a slow chain needs long ones."""
+"""A round that fails on its own rows lengthens the next by this factor, since a slow chain needs long ones."""
+LEAST_BALANCE = 3.0
+"""Over the number of unknowns. Unchecked, long steps lead to long moves, and those to longer steps."""
 MAX_WORK = 1.5e10
 """Coefficients times steps."""
 OVERHEAD = 20_000
@@ -29,17 +32,19 @@ def least_budget(
     matrix = sparse.hstack([rows, -weight[:, None]], "csr")
     x, prices, slack = np.zeros(matrix.shape[1]), np.zeros(len(bounds)), bounds
     best, low, high, work = x, 0.0, np.inf, 0.0
-    balance, count, steps = 1 / len(x), 3 * len(x), STEPS
+    balance, count, steps = LEAST_BALANCE / len(x), len(bounds), STEPS
+    missed = np.zeros(len(bounds), bool)
     for _ in range(ROUNDS):
         count = min(count, len(bounds) - 1)
-        tight = np.flatnonzero((slack <= np.partition(slack, count)[count]) | (prices > 0))
+        tight = (slack <= np.partition(slack, count)[count]) | (prices > 0) | missed
         part = matrix[tight]
         x, prices[tight], balance = _round(part, bounds[tight], x, prices[tight], balance, steps)
         work += steps * (part.nnz + len(x) + OVERHEAD)
         slack = bounds - matrix @ x
+        missed |= (slack < 0) & ~tight
         if (needed := x[-1] - slack.min()) < high:
             best, high = x, needed
-        elif needed > 1.01 * high:
+        elif needed > 1.01 * high and tight[slack.argmin()]:
             steps = round(LONGER * steps)
         count = max(3 * int(np.count_nonzero(prices)) + len(x) // 10, count // 2)
         if high - x[-1] <= 10 * GAP * high or work > 0.9 * MAX_WORK:  # A proof costs as much as a round.
@@ -56,10 +61,8 @@ def _round(
     sizes = abs(matrix)
     by_column, by_row = sizes.sum(axis=0).clip(1e-9), sizes.sum(axis=1).clip(1e-9)
     x_step, y_step = 1 / (balance * by_column), balance / by_row
-    forward, backward = (
-        _compact(sparse.diags_array(y_step) @ matrix),
-        _compact(matrix @ sparse.diags_array(x_step)).T,
-    )
+    forward = _compact(sparse.diags_array(y_step) @ matrix)
+    backward = _compact(matrix @ sparse.diags_array(x_step)).T
     # It works on the moves from the first point, which are small enough for single precision.
     x_push = -x_step * (first_y @ matrix + np.eye(1, len(first_x), len(first_x) - 1)[0])
     x_push, y_push, y_floor = (
@@ -73,8 +76,7 @@ def _round(
         x, y = step / (step + 1) * mirrored, step / (step + 1) * (2 * next_y - y)
     x_moved, y_moved = np.square(next_x, dtype=float) @ by_column, np.square(next_y, dtype=float) @ by_row
     if x_moved and y_moved:
-        # Unchecked, long steps lead to long moves, and those to longer steps.
-        balance = max(np.sqrt(balance * np.sqrt(y_moved / x_moved)), 0.3 / len(x))
+        balance = max(np.sqrt(balance * np.sqrt(y_moved / x_moved)), LEAST_BALANCE / len(x))
     return first_x + next_x, np.where(next_y > y_floor, first_y + next_y, 0).clip(0), balance
 
 

@@ -10,7 +10,7 @@ is discounted. With average reward the change to the gain is added to each ΔV_h
 constant, so the first state's is held at 0, and its unknown stands for that change.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import clarabel
@@ -94,7 +94,7 @@ def _entries(program: ForcingProgram) -> float:
     return program.live.sum() * (program.mdp.actions + 1) * (2 + _successors(program.mdp))
 
 
-def _methods(program: ForcingProgram) -> list[Callable[[ForcingProgram], Vector]]:
+def _methods(program: ForcingProgram) -> Sequence[Callable[[ForcingProgram], Vector]]:
     """Those that can take a program of this size, the fastest first."""
     mdp, states = program.mdp, program.live.sum(axis=1).astype(float)
     one_hot, rows = isinstance(mdp.features, OneHotFeatures), states * (mdp.actions + 1)
