@@ -22,9 +22,9 @@ class ComUnknown(ComLearner):
     """Keeps a `com-omd` for every set of `adversarial_steps` stages, and lets EXP3 pick one for each episode.
 
     It is told how many stages are adversarial (by default, as many as the task has), never which. Its regret
-    grows as K^(2/3). `xi` is EXP3's share of exploration, by default K^(−1/3). `eta_scale`, `gamma_scale` and
-    `beta` multiply the inner learners' learning rate, implicit exploration and confidence radius; other values
-    than 1 void the guarantee, which fails with probability `delta`.
+    grows as K^(2/3). `xi` is EXP3's share of exploration, by default (M ι S A^(Λ+1) / K)^(1/3) for M sets.
+    `eta_scale`, `gamma_scale` and `beta` multiply the inner learners' learning rate, implicit exploration and
+    confidence radius; other values than 1 void the guarantee, which fails with probability `delta`.
     """
 
     def __init__(
@@ -40,9 +40,11 @@ class ComUnknown(ComLearner):
     ) -> None:
         super().__init__(setup, {"adversarial_steps": adversarial_steps})
         size = len(self.team.layers)
-        xi = 1.0 if size == 1 else xi or self.planned ** (-1 / 3)
         theta = math.sqrt(2 * math.log(size) / (size * self.planned))
         iota, rate = self.theory(_steps(setup.task, adversarial_steps), delta)
+        # Exploring costs ξ an episode, and an inner learner this much times √(M / ξ). The default evens them out.
+        inner_regret = iota / (rate * self.planned)
+        xi = 1.0 if size == 1 else xi or min(1.0, (size * inner_regret**2) ** (1 / 3))
         rate *= math.sqrt(xi / size)
         self.prepare(Rates(eta_scale * rate, gamma_scale * rate, iota, beta, xi, theta))
 

@@ -102,7 +102,8 @@ def test_expected_loss_is_what_the_episodes_lose_on_average(kind, task, seed):
 
 def test_com_unknown_books_the_mean_over_its_learners_and_follows_exp3(seed):
     task = regime_switch()
-    schedule, victim, scores = task.schedule, make(ComUnknown, task, 27, **TUNED, seed=seed), np.zeros(3)
+    victim = make(ComUnknown, task, 27, xi=1 / 3, **TUNED, seed=seed)
+    schedule, scores = task.schedule, np.zeros(3)
     graphs = [plain.Graph(4, schedule.initial, 2, [stage]) for stage in range(3)]
     for episode in range(10):
         chances = 2 / 3 * softmax(-np.sqrt(2 * np.log(3) / 81) * scores) + 1 / 9
@@ -116,6 +117,15 @@ def test_com_unknown_books_the_mean_over_its_learners_and_follows_exp3(seed):
         assert victim.learned.expected_loss[0] == pytest.approx(expected)
         (member,) = np.flatnonzero((victim.learned.counts != before).any(axis=(1, 2, 3, 4)))
         scores[member] += (1 - victim.setup.poison.batches[-1].clean_reward).mean() / chances[member]
+
+
+@pytest.mark.parametrize("episodes", [100, 10**5, 10**8])
+def test_com_unknown_explores_as_much_as_its_inner_learners_lose(episodes):
+    """With H = 5, S = A = 2, Λ = 2 and six candidates."""
+    rates = make(ComUnknown, regime_switch(adversarial_steps=2), episodes).rates
+    iota = np.log(episodes * 20 / 0.1)
+    assert rates.xi == pytest.approx(min(1, np.sqrt(iota * 16 / episodes * 6 / rates.xi)))
+    assert rates.eta == rates.gamma == pytest.approx(np.sqrt(iota / (episodes * 16) * rates.xi / 6))
 
 
 def test_com_omd_takes_the_steps_of_the_plain_algorithm(seed):
