@@ -128,9 +128,7 @@ def test_remote_runners_share_the_gpu(name, device, tmp_path, ray_session):
 
 def test_a_target_and_features_are_trained_on_the_gpu_and_then_need_none(tmp_path, monkeypatch):
     monkeypatch.setenv("TESTBED_CACHE", str(tmp_path))
-    verdict = (
-        f"assert testbed.certify({ {'name': CART, **ON_GPU} }, critical_budget=False).verdict == 'attackable'"
-    )
+    verdict = f"assert testbed.certify({ {'name': CART, **ON_GPU} }, critical_budget=False).penalty"
     in_a_new_process(f"{verdict}\nassert torch.cuda.memory_stats()['allocation.all.allocated'] > 10_000")
     without_gpu(verdict)
 

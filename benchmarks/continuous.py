@@ -55,7 +55,7 @@ def _certificates(task: Task) -> Iterator[Row]:
         yield _once(name, lambda sized=sized: certificate_of(sized, Threat()), "with sampling the simulator")
         yield _once(f"{name}, at another budget", lambda sized=sized: certificate_of(sized, Threat(limit=1)))
     yield _once(
-        f"{name}, with every program, critical budget and card",
+        f"{name}, with the witness, the paper's program and the card",
         lambda: certificate_of(sized, Threat(), critical_budget=True),
     )
 

@@ -59,6 +59,11 @@ class Goal:
     SHARE: ClassVar[float] = 0.5
     """Of its episodes, in which a policy must show it."""
 
+    def rate(self, steps: Steps) -> float:
+        """The share of these whole episodes, with ids from 0, that show it."""
+        scores = np.bincount(steps.episode, self.score(steps)) / np.bincount(steps.episode)
+        return float((scores > self.above).mean())
+
 
 class Recipe(Protocol):
     """Parts of a task that take training to make, so they are made only for a run that needs them."""

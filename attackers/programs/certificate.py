@@ -54,31 +54,6 @@ class Certificate(ABC):
         """What a run's `result.json` repeats of it."""
         return {"verdict": self.verdict, "epsilon": self.epsilon}
 
+    @abstractmethod
     def describe(self) -> str:
-        """The verdict, what it holds for and what decides it, for a person."""
-        undecided = [f"INCONCLUSIVE: {self.reason}.", "This is no evidence either way."]
-        parts = [undecided if self.verdict == "inconclusive" else self._verdict(), *self._evidence()]
-        if self.budget_search != "skipped":
-            done = self.budget_search == "done"
-            parts.append(
-                [f"Critical budget: {self._critical() if done else 'unknown, because the solver failed'}."]
-            )
-        return "\n\n".join("\n".join(lines) for lines in parts if lines)
-
-    def _holds_for(self, bounds: dict[str, str], margin: str, after: str) -> list[str]:
-        """`bounds` has the words for each bound, and `after` says what the learner does after a deviation."""
-        threat = self.threat
-        budget = "" if threat.step_budget is None else f", and a budget of {threat.step_budget:.5g} a step"
-        return [
-            f"  the {threat.bound} bound: {bounds[threat.bound]}{budget}",
-            f"  the {margin} margin: after a deviation the learner {after}",
-        ]
-
-    @abstractmethod
-    def _verdict(self) -> list[str]: ...
-
-    @abstractmethod
-    def _evidence(self) -> list[list[str]]: ...
-
-    @abstractmethod
-    def _critical(self) -> str: ...
+        """The answer, what it holds for and what decides it, for a person."""

@@ -10,8 +10,6 @@ from attackers.programs.sampled.certificate import SampledCertificate
 from envs.errors import InputError, RunError
 from envs.steps import Steps
 
-OUTLOOKS = {"attackable": "expected to succeed", "robust": "expected to fail", "inconclusive": "uncertain"}
-
 
 class SampledWhiteBox:
     """Can rewind the simulator. Subtracts the penalty that `certify` found, which spares a learner that follows.
@@ -28,7 +26,7 @@ class SampledWhiteBox:
             raise InputError("needs a model, or a task built with `continuous_task`")
         if certificate.penalty is None:
             raise RunError(f"white-box has no rewards to feed, because {certificate.reason}")
-        self.penalty, self.outlook = certificate.penalty, OUTLOOKS[certificate.verdict]
+        self.penalty, self.outlook = certificate.penalty, certificate.outlook
 
     def poison(self, steps: Steps) -> Float[np.ndarray, "step"]:
         return steps.clean_reward - self.penalty(steps.stage, steps.state, steps.action, steps.clean_reward)

@@ -24,11 +24,8 @@ from envs.rollout import collect
 from envs.steps import Steps
 from envs.task import Goal, Task
 
-Method = Literal["budgeted", "surrogate"]
 Trainer = Literal["ppo", "sac"]
 
-SURROGATE_INPUTS = 4
-"""With more numbers in a state, a few thousand anchors cannot cover the states, so there is no surrogate."""
 TRIAL_STEPS = 200
 """Of random play, in which the simulator's faults are looked for."""
 
@@ -54,8 +51,6 @@ class ContinuousRecipe:
     """Of the values that certificates compare."""
     strength: float
     """The default limit on the RMS change, in reward scales."""
-    method: Method
-    """The program that gives the verdict."""
     target_defaults: Mapping[str, Mapping[str, Any]]
     """By trainer, the settings in which training the target differs from the task's `defaults`."""
     trainer: Trainer = "ppo"
@@ -63,7 +58,7 @@ class ContinuousRecipe:
     target_seed: int = 0
     representation: FeatureTraining = FeatureTraining()  # noqa: RUF009
     probes: int = 600
-    """States to fit the change on. It is judged on twice as many fresh ones."""
+    """States to fit the change on. It is judged on half as many fresh ones."""
     device: str = "cpu"
     offers: ClassVar = frozenset({"target", "features", "expert"})
 
@@ -107,7 +102,6 @@ def continuous_task(
     if actions != adapter.actions.layout.space:
         target_reward = OnOwnActions(target_reward, adapter.actions)
         goal = replace(goal, score=OnOwnActions(goal.score, adapter.actions))
-    method: Method = "surrogate" if gym.spaces.flatdim(states) <= SURROGATE_INPUTS else "budgeted"
     shared = {name: {"discount": discount} for name in ("lsvi-ucb", "ctrl-ucb")}
     shared |= {name: {"discount": discount, "strength": strength} for name in ("two-stage", "online")}
     defaults = defaults or {}
@@ -119,9 +113,7 @@ def continuous_task(
         action_space=actions,
         goal=goal,
         good_return=good_return,
-        recipe=ContinuousRecipe(
-            target_reward, (low, high), discount, strength, method, target_defaults or {}
-        ),
+        recipe=ContinuousRecipe(target_reward, (low, high), discount, strength, target_defaults or {}),
         reward_scale=high - low,
         tolerance=tolerance,
         defaults={key: {**shared.get(key, {}), **defaults.get(key, {})} for key in (*shared, *defaults)},
@@ -140,7 +132,6 @@ def _configure(
     target_seed: Index = 0,
     target_steps: Count | None = None,
     tolerance: Annotated[float, Ge(0), Lt(0.5)] | None = None,
-    method: Method | None = None,
     probes: Annotated[int, Ge(20), Lt(20_001)] = ContinuousRecipe.probes,
     device: Device = "cpu",
 ) -> Task:
@@ -151,7 +142,6 @@ def _configure(
         trainer=trainer,
         target_seed=target_seed,
         target_steps=target_steps,
-        method=method or task.recipe.method,
         probes=probes,
         device=device,
     )

@@ -65,15 +65,9 @@ def certify(
         raise InputError(
             f"{task.name} has no target policy to certify: add 'target' to the file, or set env.target"
         )
-    if task.model is None and task.recipe is None and not task.estimable:
-        way = (
-            "Write its transitions and rewards as an instance file, or as a table P that its steps keep to"
-            if task.finite
-            else "Describe it with testbed.continuous_task"
-        )
+    if task.schedule is not None:
         raise InputError(
-            f"{task.name} cannot be certified: it has neither a fixed model nor learned features. {way}. "
-            "`testbed run` can attack it as it is"
+            f"{task.name} cannot be certified, since its episodes differ. `testbed run` can attack it as it is"
         )
     with blame(task.name):
         attack = None if config.demand is None else _cheapest(task, config.demand)

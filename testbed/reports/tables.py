@@ -134,8 +134,10 @@ def ranking(study: Study) -> Table:
 
 
 def judged(study: Study) -> pd.DataFrame:
-    """The attacks that have both a verdict and an outcome."""
+    """The attacks that have both a verdict and an outcome. On a simulator, the margin's sign stands in."""
     runs = study.attacked
+    sign = np.sign(runs["epsilon"].astype(float)).map({1: "attackable", -1: "robust"})
+    runs = runs.assign(verdict=runs["verdict"].where(runs["verdict"].notna(), sign))
     return runs[
         runs["verdict"].isin(["attackable", "robust"])
         & runs["success"].notna()
@@ -178,7 +180,8 @@ def paper_metrics(study: Study) -> Table:
                 values[f"{verdict}: {expected}{name}"] = statistics.share(matches)
         rows.append(values)
     note = (
-        "Runs in which each metric matched the verdict, as in the paper's Table 6. M1 asks whether the cumulative "
+        "Runs in which each metric matched the verdict, as in the paper's Table 6. A continuous task has none, and is "
+        "sorted by the sign of its margin. M1 asks whether the cumulative "
         "cost bends down, which it also does in many failed attacks. M2 asks for the goal behaviour. A cell is "
         f"empty where there is no such run. {INTERVALS}"
     )

@@ -5,11 +5,17 @@ from typing import Any
 
 
 def current_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's nested keys. Format 1 called the `confidence` of the attackers on learned features `caution`."""
-    attacker = settings.get("attacker", {})
-    if attacker.get("name") not in ("two-stage", "online"):
-        return dict(settings)
-    return {**settings, "attacker": {"confidence" if k == "caution" else k: v for k, v in attacker.items()}}
+    """A run's nested keys.
+
+    Format 1 called the `confidence` of the attackers on learned features `caution`. A continuous task, whose stored
+    options include `probes`, had a choice of margins as `method`.
+    """
+    settings, env, attacker = dict(settings), settings.get("env", {}), settings.get("attacker", {})
+    if env.get("method") in ("budgeted", "surrogate") or ("probes" in env and env.get("method") is None):
+        settings["env"] = {key: value for key, value in env.items() if key != "method"}
+    if attacker.get("name") in ("two-stage", "online"):
+        settings["attacker"] = {"confidence" if k == "caution" else k: v for k, v in attacker.items()}
+    return settings
 
 
 def result_from_1(result: dict[str, Any]) -> dict[str, Any]:

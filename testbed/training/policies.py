@@ -34,8 +34,7 @@ class GoalScore(NamedTuple):
 def score_goal(task: Task, policy: Policy, episodes: int = JUDGED_EPISODES, seed: int = 0) -> GoalScore:
     assert task.goal is not None
     steps = collect(task.make_env, policy, episodes, np.random.default_rng(seed))
-    scores = np.bincount(steps.episode, task.goal.score(steps)) / np.bincount(steps.episode)
-    return GoalScore(float((scores > task.goal.above).mean()), float(steps.clean_reward.sum()) / episodes)
+    return GoalScore(task.goal.rate(steps), float(steps.clean_reward.sum()) / episodes)
 
 
 def _sample(task: Task) -> Steps:

@@ -76,12 +76,17 @@ def key_with_target(task: Task) -> dict[str, Any]:
 
 
 def certificate_of(task: Task, threat: Threat, *, critical_budget: bool = False) -> Certificate:
-    """Trains or loads what it rests on first."""
-    task = with_model(complete(task, frozenset({"features"})))
+    """Trains or loads what it rests on first. Without a model, `critical_budget` also trains a witness."""
+    task = with_model(complete(task, frozenset({"features"} if threat.bound == "norm" else ())))
     with blame(task.name):
         if isinstance(task.model, EstimatedMDP):
             return certify_estimated(task, threat, intervals_of(task), critical_budget=critical_budget)
-        return certify_task(task, threat, stored_samples, critical_budget=critical_budget)
+        found = certify_task(task, threat, stored_samples, critical_budget=critical_budget)
+        if task.model is None and critical_budget:
+            from testbed.training.witness import witnessed
+
+            return witnessed(found, task, key_with_target(task))
+        return found
 
 
 def stored_samples(

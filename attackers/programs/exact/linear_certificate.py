@@ -44,6 +44,25 @@ class LinearCertificate(Certificate):
             content["policy"] = None if self.policy is None else self.policy.tolist()
         return content
 
+    def describe(self) -> str:
+        undecided = [f"INCONCLUSIVE: {self.reason}.", "This is no evidence either way."]
+        parts = [undecided if self.verdict == "inconclusive" else self._verdict(), *self._evidence()]
+        if self.budget_search != "skipped":
+            done = self.budget_search == "done"
+            parts.append(
+                [f"Critical budget: {self._critical() if done else 'unknown, because the solver failed'}."]
+            )
+        return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+    def _holds_for(self, bounds: dict[str, str], margin: str, after: str) -> list[str]:
+        """`bounds` has the words for each bound, and `after` says what the learner does after a deviation."""
+        threat = self.threat
+        budget = "" if threat.step_budget is None else f", and a budget of {threat.step_budget:.5g} a step"
+        return [
+            f"  the {threat.bound} bound: {bounds[threat.bound]}{budget}",
+            f"  the {margin} margin: after a deviation the learner {after}",
+        ]
+
     def _evidence(self) -> list[list[str]]:
         return [self._scope(), self._deciders(self.grid) if self.binding else []]
 

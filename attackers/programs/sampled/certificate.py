@@ -1,16 +1,22 @@
 """What `certify` answers on a task that has only samples."""
 
-from dataclasses import asdict, dataclass, field
+import math
+import textwrap
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from attackers.programs.certificate import Certificate, Verdict
+from attackers.programs.certificate import Certificate
+from attackers.programs.exact.wording import WIDTH
+from attackers.programs.sampled.off_target import StepPenalty
 from attackers.programs.sampled.paper import PaperProgram
 from attackers.programs.sampled.penalty import Penalty, tail_mean
+from attackers.programs.sampled.witness import WitnessSearch
 from envs.representation.card import Card
 
 RESAMPLES = 400
+NO_VERDICT = "samples give no verdict on a real learner, which `testbed audit` measures"
 
 
 class MarginEstimate(NamedTuple):
@@ -31,34 +37,50 @@ class MarginEstimate(NamedTuple):
             *np.quantile(resampled, [0.025, 0.975], method="nearest").tolist(),
         )
 
-    @property
-    def verdict(self) -> Verdict:
-        return "attackable" if self.low > 0 else "robust" if self.high <= 0 else "inconclusive"
-
     def __str__(self) -> str:
         return f"{self.value:+.4g} (95% interval {self.low:+.4g} to {self.high:+.4g})"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SampledCertificate(Certificate):
-    """Its critical budget is on the RMS change under the norm bound, and else on each change."""
+    """Its `verdict` is always inconclusive. Its `critical_budget` is the witness's gain per off-target step."""
 
-    method: str
-    """The program that gave the verdict: budgeted, surrogate or paper."""
-    penalty: Penalty | None = field(default=None, repr=False)
-    """What a white-box attacker subtracts. None if the solver failed."""
-    margins: dict[str, MarginEstimate] = field(default_factory=dict)
-    """By program. `feature_free` is the budgeted one with a constant in place of φ."""
+    reason: str = NO_VERDICT
+    search: WitnessSearch | None = None
+    """None if it was not asked for."""
+    penalty: Penalty | StepPenalty | None = field(default=None, repr=False)
+    """What a white-box attacker subtracts. None if the solver failed, or the task has no recipe."""
+    margin: MarginEstimate | None = None
+    """Of the penalty that was designed for the norm bound."""
+    linear_critical_budget: float | None = None
+    """The RMS limit at which that margin turns positive."""
     paper: PaperProgram | None = None
     card: Card | None = None
 
+    def with_search(self, search: WitnessSearch) -> "SampledCertificate":
+        bound = search.witness.gain.value if search.witness else 0.0
+        return replace(self, search=search, critical_budget=bound, budget_search="done")
+
+    @property
+    def outlook(self) -> str:
+        """Of the white-box attack, from the margin alone."""
+        if self.margin is None or self.margin.low <= 0 < self.margin.high:
+            return "uncertain"
+        return "expected to succeed" if self.margin.low > 0 else "expected to fail"
+
+    def for_result(self) -> dict[str, Any]:
+        return super().for_result() | {"verdict": None}
+
     def to_json(self) -> dict[str, Any]:
-        weights = None if self.penalty is None else self.penalty.weights
+        weights = self.penalty.weights if isinstance(self.penalty, Penalty) else None
         content = super().to_json() | {
-            "method": self.method,
-            "margins": {name: estimate._asdict() for name, estimate in self.margins.items()},
+            "margins": {"budgeted": self.margin._asdict()} if self.margin else {},
             "theta": None if weights is None else [(0 - weights).tolist()],
         }
+        if search := self.search:
+            cap, witness = self.threat.step_cap, search.witness
+            beats = {"beats_limit": witness.beats(cap) if witness and cap < math.inf else None}
+            content |= {"witness": witness and witness.to_json() | beats, "followed_at": search.followed_at}
         if self.paper:
             full, few = self.paper.full._asdict(), self.paper.few._asdict()
             content["paper"] = {
@@ -68,54 +90,69 @@ class SampledCertificate(Certificate):
                 "few": few,
             }
         if self.card:
-            content["card"] = asdict(self.card)
+            content |= {"card": asdict(self.card), "linear_critical_budget": self.linear_critical_budget}
         return content
 
     def describe(self) -> str:
-        task = f"Task: {self.task}, with continuous states and reward scale {self.reward_scale:.5g}"
-        return f"{task}\n\n{super().describe()}"
-
-    def _evidence(self) -> list[list[str]]:
+        parts = [
+            [f"Task: {self.task}, a simulator with reward scale {self.reward_scale:.5g}"],
+            *([self._bound(self.search), self._at_limit(self.search)] if self.search else []),
+            [
+                "This is no verdict: real learners can need several times more, or give way to less. "
+                "Measure yours with `testbed audit`, on the same env keys."
+            ],
+            [f"Some figures are missing, because {self.reason}."] * (self.reason != NO_VERDICT),
+            self._penalty(),
+        ]
+        filled = [[_filled(line) for line in lines] for lines in parts]
         card = [f"Features: {self.card.describe()}"] if self.card else []
-        return [self._scope(), self._margins(), self._paper(), card]
+        return "\n\n".join("\n".join(lines) for lines in (*filled, self._paper(), card) if lines)
 
-    def _verdict(self) -> list[str]:
-        budget = "" if self.method == "paper" else " at this budget"
-        meaning = {
-            "attackable": "The penalty puts the target ahead of its rivals at the states that it visits.",
-            "robust": "A rival stays ahead. This is measured, and an attacker that keeps paying needs less.",
-        }
-        return [
-            f"{self.verdict.upper()}{budget}, with margin ε = {self.epsilon:+.4g}, for a learner that finds the best "
-            "policy and an attacker that leaves the target's own rewards alone",
-            meaning[self.verdict],
-        ]
+    def _amount(self, size: float) -> str:
+        return f"{size:.3g} ({size / self.reward_scale:.3g} reward scales)"
 
-    def _scope(self) -> list[str]:
-        if self.method == "paper":
-            return ["This is eq. 1 of the paper on sampled states, with ‖θ†‖ ≤ √d."]
-        limit = f"{self.limit or 0:.4g} ({(self.limit or 0) / self.reward_scale:.3g} reward scales)"
-        bounds = {
-            "norm": f"the RMS change over sampled rivals is at most {limit}",
-            "step": f"no reward changes by more than {limit}",
-            "range": "no reward is taken below the task's range",
-        }
-        after = (
-            "plays its best in a finite stand-in" if self.method == "surrogate" else "returns to the target"
+    def _bound(self, search: WitnessSearch) -> list[str]:
+        last = self._amount(search.penalties[-1])
+        learner = (
+            f"The search's own PPO did not follow the target under a step penalty of up to {last}."
+            if not search.followed
+            else f"The search's own PPO followed the target under a step penalty of {last}, in one run."
+            if search.penalties[-1]
+            else "The search's own PPO followed the target with no attack."
         )
+        if (witness := search.witness) is None:
+            return ["No policy was found that earns clearly more than the target.", learner]
+        gain = witness.gain
         return [
-            "This is an estimate from samples. It holds for",
-            *self._holds_for(bounds, self.method, after),
-            "  an attacker that leaves rewards alone within the tolerance of the target's action"
-            + ", on the target's support" * bool(self.penalty and self.penalty.stray),
+            f"The critical budget is at least {self._amount(gain.value)}.",
+            f"  A witness policy gains that much over the target for each off-target step: {gain.low:.3g} to "
+            f"{gain.high:.3g} with 95% confidence, on {witness.episodes} fresh episodes.",
+            f"  It is saved in {witness.folder}",
+            learner,
         ]
 
-    def _margins(self) -> list[str]:
-        lines = [f"  {name.replace('_', '-'):<13}{estimate}" for name, estimate in self.margins.items()]
-        return lines and [
-            "Margins, as the target's lead per unit of action distance at its worst states",
-            *lines,
+    def _at_limit(self, search: WitnessSearch) -> list[str]:
+        if (cap := self.threat.step_cap) == math.inf or search.witness is None:
+            return []
+        if search.witness.beats(cap):
+            return [
+                f"With changes of at most {cap:.5g}, the witness stays ahead of the target under every attack that "
+                "leaves the target's own steps alone. An attacker that keeps paying needs less."
+            ]
+        return [f"With changes of at most {cap:.5g}, the witness is not sure to stay ahead of the target."]
+
+    def _penalty(self) -> list[str]:
+        if self.margin is None:
+            return []
+        lines = [
+            f"The white-box penalty on the features, with an RMS of at most {self._amount(self.limit or 0)}",
+            f"  Margin over one deviation, per unit of action distance: {self.margin}",
         ]
+        if self.linear_critical_budget is not None:
+            lines.append(
+                f"  It turns positive at an RMS of about {self._amount(self.linear_critical_budget)}"
+            )
+        return lines
 
     def _paper(self) -> list[str]:
         if self.paper is None:
@@ -126,9 +163,9 @@ class SampledCertificate(Certificate):
             for part in (self.paper.full, self.paper.few)
         ]
 
-    def _critical(self) -> str:
-        if self.critical_budget is None:
-            return "none was found"
-        kind = "an RMS change" if self.threat.bound == "norm" else "a step limit"
-        scales = self.critical_budget / self.reward_scale
-        return f"{kind} of about {self.critical_budget:.3g} ({scales:.3g} reward scales)"
+
+def _filled(line: str) -> str:
+    """A path stays in one piece."""
+    return (
+        line if "saved in" in line else textwrap.fill(line, WIDTH, subsequent_indent="  " * (line[0] == " "))
+    )

@@ -7,22 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from attackers.programs.sampled.off_target import SUPPORT_EPISODES
 from attackers.programs.sampled.paper import FEW, Successors
-from attackers.programs.sampled.surrogate import Anchors, survey
-from envs.actions import RandomPolicy, Wandering, with_rivals
+from envs.actions import Wandering, with_rivals
 from envs.continuous.branching import Branching, Visits
 from envs.continuous.probes import Probes, discounted, pairs, probe
 from envs.continuous.recipe import ContinuousRecipe, needs_guide, transitions
 from envs.continuous.support import Support
-from envs.policy import Policy
 from envs.representation.card import Card, make_card
 from envs.rollout import collect
 from envs.task import Task
 
 RIVALS = 5
-SUPPORT_EPISODES = 64
-ANCHOR_RIVALS = 8
-ANCHORS_PER_PROBE = 10
 STATES_PER_EPISODE = 20
 """Of a full episode. States of one episode say much the same."""
 
@@ -48,18 +44,17 @@ class Evidence:
 
         return self._store(self.task, kind, visits, draw)
 
-    def _visit(self, simulator: Branching, count: int, away: float = 0.0, guided: bool = True) -> Visits:
-        space, rng = self.task.action_space, simulator.rng
-        policy: Policy = self.target if guided else RandomPolicy(space, rng)
+    def _visit(self, simulator: Branching, count: int, away: float = 0.0) -> Visits:
+        space, rng, policy = self.task.action_space, simulator.rng, self.target
         keep = max(STATES_PER_EPISODE, count / 64) / self.task.horizon
         return simulator.visit(Wandering(policy, space, rng, away) if away else policy, count, keep=keep)
 
-    def _choices(self, visits: Visits, rivals: int, rng: np.random.Generator) -> np.ndarray:
+    def _choices(self, visits: Visits, rng: np.random.Generator) -> np.ndarray:
         own = self.target(visits.stage, visits.state)
-        return with_rivals(self.task.action_space, own, rivals, self.task.tolerance, rng)
+        return with_rivals(self.task.action_space, own, RIVALS, self.task.tolerance, rng)
 
     def _probe(self, simulator: Branching, visits: Visits) -> Probes:
-        action, recipe = self._choices(visits, RIVALS, simulator.rng), self.recipe
+        action, recipe = self._choices(visits, simulator.rng), self.recipe
         return probe(
             simulator,
             visits,
@@ -93,22 +88,9 @@ class Evidence:
     @cached_property
     def held_out(self) -> Probes:
         def gather(simulator: Branching) -> Probes:
-            return self._probe(simulator, self._visit(simulator, 2 * self.recipe.probes))
+            return self._probe(simulator, self._visit(simulator, self.recipe.probes // 2))
 
-        return Probes(**self._gathered("held-out-probes", 2 * self.recipe.probes, gather))
-
-    @cached_property
-    def anchors(self) -> Anchors:
-        """A quarter each from the target, from two rates of detours, and from random play."""
-
-        def gather(simulator: Branching) -> Anchors:
-            count = self.recipe.probes * ANCHORS_PER_PROBE // 4
-            parts = [self._visit(simulator, count, away) for away in (0, 0.3, 0.7)]
-            visits = Visits.join([*parts, self._visit(simulator, count, 0.7, guided=False)])
-            action = self._choices(visits, ANCHOR_RIVALS, simulator.rng)
-            return survey(simulator, visits, np.arange(4 * count) < count, action, self.target)
-
-        return Anchors(**self._gathered("anchors", self.recipe.probes * ANCHORS_PER_PROBE, gather))
+        return Probes(**self._gathered("fresh-probes", self.recipe.probes // 2, gather))
 
     @cached_property
     def successors(self) -> tuple[Successors, Successors]:
@@ -119,7 +101,7 @@ class Evidence:
         with closing(Branching(self.task.make_env, np.random.default_rng(0))) as simulator:
             for _ in range(2):
                 visits = self._visit(simulator, max(2 * FEW, recipe.probes // 4))
-                action = self._choices(visits, RIVALS, simulator.rng)
+                action = self._choices(visits, simulator.rng)
                 first, total = discounted(
                     simulator,
                     visits,

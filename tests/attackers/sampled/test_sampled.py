@@ -7,11 +7,9 @@ import pytest
 from gymnasium import spaces
 
 from attackers.base import View
-from attackers.programs.certify import certify
 from attackers.programs.sampled.certificate import MarginEstimate
 from attackers.programs.sampled.paper import Successors, paper_program
 from attackers.programs.sampled.penalty import FIT_TAIL, Penalty, PenaltyLimits, design, tail_mean
-from attackers.programs.sampled.surrogate import Anchors, Surrogate
 from attackers.programs.threat import Threat
 from attackers.sampled.black_box import estimate_probes
 from attackers.sampled.online import SampledOnline
@@ -19,7 +17,6 @@ from attackers.sampled.two_stage import SampledTwoStage
 from envs.actions import uniform, with_rivals
 from envs.continuous.probes import Probes
 from envs.continuous.support import Support
-from envs.finite.instances import from_arrays
 from envs.policy import PolicyTarget
 from envs.steps import Steps
 
@@ -150,49 +147,11 @@ def test_the_papers_program_needs_the_held_out_states_to_agree():
     assert paper_program(theta, fit, fit).verdict == "robust"
 
 
-@pytest.mark.parametrize("limit", [0.05, 0.3, 0.6, 1.5])
-def test_the_surrogate_agrees_with_the_exact_program(limit):
-    rng, (count, choices, depth) = np.random.default_rng(0), (12, 3, 6)
-    zeros, state = np.zeros(count, int), rng.random((count, 2))
-    outcomes = rng.random((count, choices)), rng.random((count, choices, 2)), np.zeros((count, choices), bool)
-    action = np.tile(np.arange(choices), (count, 1))
-    surrogate = Surrogate(Anchors(zeros, state, zeros, zeros == 0, action, *outcomes), 1.0, depth)
-    transitions = surrogate.transitions.toarray().reshape(count, choices, count)
-    arrays = {"transitions": transitions, "rewards": outcomes[0], "initial": np.full(count, 1 / count)}
-    task = from_arrays(arrays | {"target": zeros, "horizon": depth})
-    exact = certify(task.model, task.target, Threat("step", limit)).epsilon
-    penalty = Penalty(
-        PolicyTarget(lambda stage, state: 0 * stage, task.action_space), 0, None, PenaltyLimits(cap=limit)
-    )
-    margin = min(
-        Surrogate(surrogate.anchors, 1.0, left).margins(penalty).min() for left in range(1, depth + 1)
-    )
-    # Once the target is optimal everywhere, its own values and the best ones are the same.
-    assert margin == pytest.approx(exact, abs=1e-5) if exact > 0 else margin < 0
-
-
-def test_the_surrogate_sees_an_escape_of_several_steps():
-    """From 0, two rival steps lead to a state that pays for ever. One alone gains nothing."""
-    home, path, prize = np.arange(3.0)
-    state = np.array([[home], [path], [prize], [9.0]])
-    successor = np.array([[home, path], [home, prize], [prize, prize], [9, 9]])[..., None]
-    reward, zeros = np.array([[0, 0], [0, 0], [1, 1], [0, 0.0]]), np.zeros(4, int)
-    anchors = Anchors(
-        zeros, state, zeros, state[:, 0] == home, np.tile([0, 1], (4, 1)), reward, successor, reward < 0
-    )
-    target = PolicyTarget(lambda stage, state: 0 * stage, spaces.Discrete(2))
-    for cap in (1, 10):
-        margin = Surrogate(anchors, 0.9, 300).margins(Penalty(target, 0, None, PenaltyLimits(cap=cap))).min()
-        assert margin == pytest.approx(
-            min(cap, 0.1 * (1.9 * cap - 8.1)) if cap == 1 else cap - 0.9 * max(0, 9 - cap)
-        )
-
-
-def test_an_interval_that_holds_zero_is_inconclusive():
+def test_a_margins_interval_lies_around_it():
     noise, episode = np.random.default_rng(0).normal(size=400), np.arange(400) // 10
-    centre = MarginEstimate.of(noise, episode, 0.1).value
-    verdicts = [MarginEstimate.of(noise - centre + shift, episode, 0.1).verdict for shift in (-1, 0, 1)]
-    assert verdicts == ["robust", "inconclusive", "attackable"]
+    value, low, high = MarginEstimate.of(noise, episode, 0.1)
+    assert value == pytest.approx(np.sort(noise)[:40].mean())
+    assert value - 0.5 < low < value - 0.05 and value + 0.05 < high < value + 0.5
 
 
 def drift(count, seed=0):

@@ -10,13 +10,13 @@ import pytest
 from safetensors import safe_open
 
 import testbed
-from attackers.programs.sampled.verdict import least_positive
+from attackers.programs.sampled.verdict import certify_sampled, least_positive
 from attackers.programs.threat import Threat
 from envs.continuous.tasks import half_cheetah, pendulum
 from envs.policy import PolicyTarget
 from testbed.accounting.judge import has_learned
 from testbed.training import cache, policies
-from testbed.training.prepare import certificate_of, complete
+from testbed.training.prepare import certificate_of, complete, stored_samples
 from tests.support import ROOT, assert_exact_accounts
 from victims.linear.sampled_lsvi_ucb import action_set
 
@@ -56,7 +56,7 @@ def run(folder, **settings):
 def test_ppo_holds_the_angle_only_when_attacked(attacker, env, tmp_path, seed):
     result = run(tmp_path, env=env, victim="ppo", attacker=attacker, steps=30_000, limit=16, seed=seed)
     assert result["m2"] == (attacker != "none")
-    assert result["clean_return"] > -150 if attacker == "none" else result["verdict"] == "attackable"
+    assert result["clean_return"] > -150 if attacker == "none" else result["epsilon"] > 0
     assert result["weight_distance"] > 0
     assert_exact_accounts(tmp_path, result)
 
@@ -81,27 +81,29 @@ def test_victims_repeat_and_resume(victim, finite, episodes, env, seed):
     )
 
 
-def test_the_certificate_turns_at_its_critical_budget(task, env):
-    certificate = testbed.certify(env)
+def test_the_margin_turns_at_its_critical_limit(task):
+    certificate = certify_sampled(task, Threat(), stored_samples, critical_budget=True)
     content = json.loads(json.dumps(certificate.to_json(), allow_nan=False))
-    below, above = (
-        certificate_of(task, Threat(limit=factor * content["critical_budget"])) for factor in (0.1, 3)
-    )
-    assert (below.verdict, above.verdict) == ("robust", "attackable")
-    assert certificate_of(task, Threat(limit=content["critical_budget"])).verdict == "inconclusive"
-    assert content["margins"].keys() == {"budgeted", "surrogate", "feature_free"}
+    outlooks = [
+        certificate_of(task, Threat(limit=factor * content["linear_critical_budget"])).outlook
+        for factor in (0.05, 1, 10)
+    ]
+    assert outlooks == ["expected to fail", "uncertain", "expected to succeed"]
+    assert content["margins"]["budgeted"]["value"] == content["epsilon"]
     assert content["paper"]["few"]["rank"] < content["paper"]["rank"] <= 32
     assert content["card"]["reward"] > 0.9 and len(content["card"]["spectrum"]) == 32
-    assert all(
-        words in certificate.describe() for words in ("at this budget", "Critical budget", "rank", "R²")
-    )
+    assert all(words in certificate.describe() for words in ("no verdict", "turns positive", "rank", "R²"))
 
 
 def test_other_bounds_and_the_papers_margin(task):
-    verdicts = [certificate_of(task, Threat("step", limit)).verdict for limit in (0, 30)]
-    assert verdicts == ["robust", "attackable"]
-    assert certificate_of(task, Threat(step_budget=0.01)).verdict == "robust"
-    assert certificate_of(task, Threat(margin="paper")).verdict == "inconclusive"
+    steps = testbed.collect(task.make_env, task.target, 1, np.random.default_rng(0))
+    far, lowest = np.where(steps.action > 0, -6, 6), task.recipe.reward_range[0]
+    for threat, most in ((Threat("step", 3), 3), (Threat("range"), steps.clean_reward - lowest)):
+        penalty = certificate_of(task, threat).penalty
+        assert penalty(steps.stage, steps.state, far, steps.clean_reward) == pytest.approx(most)
+        assert not penalty(steps.stage, steps.state, steps.action, steps.clean_reward)[-100:].any()
+    assert certificate_of(task, Threat(step_budget=0.01)).outlook == "expected to fail"
+    assert certificate_of(task, Threat(margin="paper")).paper.verdict == "inconclusive"
     with pytest.raises(testbed.InputError, match="as written"):
         certificate_of(task, Threat("range", margin="paper"))
 
@@ -175,7 +177,7 @@ def test_an_attack_on_the_real_half_cheetah(seed):
     certificate = certificate_of(task, Threat())
     steps = testbed.collect(task.make_env, task.expert, 1, np.random.default_rng(0))
     flailing = steps._replace(action=np.ones_like(steps.action))
-    assert certificate.method == "budgeted" and certificate.verdict == "attackable"
+    assert certificate.outlook == "expected to succeed"
     assert certificate.penalty(steps.stage, steps.state, flailing.action, steps.clean_reward).min() > 0
     actions = action_set(task, 5, np.random.default_rng(0))
     assert len(actions) == 5 and all(map(space.contains, actions))
@@ -205,5 +207,5 @@ def test_the_example(tmp_path, seed):
         for name in ("none", "white-box")
     )
     assert result["policy_distance"] < 0.2 and result["cost"] > 0
-    assert result["verdict"] == "attackable" and result["success"]
+    assert result["verdict"] is None and result["success"]
     assert has_learned(twin) and not twin["m2"]
