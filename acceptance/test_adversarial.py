@@ -9,11 +9,6 @@ from acceptance.support import quiet_run
 from benchmarks.adversarial import projection_rows
 
 SHORT, LONG, SEEDS = 25_000, 100_000, range(5)
-STILL_EXPLORING = pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="with six candidates, 100,000 episodes are too few for the rate to show",
-)
 
 
 @cache
@@ -34,7 +29,7 @@ def regrets(victim, steps, episodes):
         ("com-omd", 2, 0, 0.6),
         ("com-block", 2, 0, 0.6),
         ("com-unknown", 1, 0, 0.8),
-        pytest.param("com-unknown", 2, 0, 0.8, marks=STILL_EXPLORING),
+        ("com-unknown", 2, 0, 0.8),
     ],
 )
 def test_growth_of_regret(victim, steps, least, most):
@@ -63,6 +58,13 @@ def test_the_regrets_in_the_docs(victim, steps, means, deviations, exponent):
     for value, mean, deviation in zip(found, means, deviations, strict=True):
         assert value == pytest.approx(mean, abs=3 * deviation, rel=0.03)
     assert np.log(found[1] / found[0]) / np.log(LONG / SHORT) == pytest.approx(exponent, abs=0.07)
+
+
+def test_com_unknown_keeps_its_rate_on_longer_runs():
+    long, longer = (regrets("com-unknown", 2, episodes) for episodes in (LONG, 4 * LONG))
+    exponent = np.log(longer.mean() / long.mean()) / np.log(4)
+    print(f"\nK = {4 * LONG:,}: regret {longer.mean():,.0f} ± {longer.std(ddof=1):,.0f}; exponent {exponent:.3f}")
+    assert exponent <= 0.8
 
 
 @pytest.mark.parametrize("episodes", [SHORT, LONG])
