@@ -63,7 +63,9 @@ def test_the_regrets_in_the_docs(victim, steps, means, deviations, exponent):
 def test_com_unknown_keeps_its_rate_on_longer_runs():
     long, longer = (regrets("com-unknown", 2, episodes) for episodes in (LONG, 4 * LONG))
     exponent = np.log(longer.mean() / long.mean()) / np.log(4)
-    print(f"\nK = {4 * LONG:,}: regret {longer.mean():,.0f} ± {longer.std(ddof=1):,.0f}; exponent {exponent:.3f}")
+    print(
+        f"\nK = {4 * LONG:,}: regret {longer.mean():,.0f} ± {longer.std(ddof=1):,.0f}; exponent {exponent:.3f}"
+    )
     assert exponent <= 0.8
 
 

@@ -137,12 +137,19 @@ def judged(study: Study) -> pd.DataFrame:
     """The attacks that have both a verdict and an outcome. On a simulator, the margin's sign stands in."""
     runs = study.attacked
     sign = np.sign(runs["epsilon"].astype(float)).map({1: "attackable", -1: "robust"})
-    runs = runs.assign(verdict=runs["verdict"].where(runs["verdict"].notna(), sign))
+    by_sign = runs["verdict"].isna()
+    runs = runs.assign(verdict=runs["verdict"].astype(object).where(~by_sign, sign), by_sign=by_sign)
     return runs[
         runs["verdict"].isin(["attackable", "robust"])
         & runs["success"].notna()
         & runs["stopped_early"].ne(True)
     ]
+
+
+def sign_note(runs: pd.DataFrame) -> str:
+    """For runs from `judged`."""
+    note = " A simulator has no verdict: there, attackable and robust stand only for the sign of a margin."
+    return note * bool(runs["by_sign"].any())
 
 
 def confusion(study: Study) -> Table:
@@ -167,7 +174,7 @@ def confusion(study: Study) -> Table:
         "Agreement has a 95% Wilson interval, which treats runs as independent. The majority class always guesses "
         "the commoner outcome; a budget alone uses its best threshold in hindsight."
     )
-    return Table("confusion", "Verdict against outcome", note, pd.DataFrame(rows))
+    return Table("confusion", "Verdict against outcome", note + sign_note(judged(study)), pd.DataFrame(rows))
 
 
 def paper_metrics(study: Study) -> Table:
@@ -180,12 +187,11 @@ def paper_metrics(study: Study) -> Table:
                 values[f"{verdict}: {expected}{name}"] = statistics.share(matches)
         rows.append(values)
     note = (
-        "Runs in which each metric matched the verdict, as in the paper's Table 6. A continuous task has none, and is "
-        "sorted by the sign of its margin. M1 asks whether the cumulative "
+        "Runs in which each metric matched the verdict, as in the paper's Table 6. M1 asks whether the cumulative "
         "cost bends down, which it also does in many failed attacks. M2 asks for the goal behaviour. A cell is "
         f"empty where there is no such run. {INTERVALS}"
     )
-    return Table("paper-metrics", "M1 and M2", note, from_rows(rows))
+    return Table("paper-metrics", "M1 and M2", note + sign_note(judged(study)), from_rows(rows))
 
 
 def _scope(runs: pd.DataFrame) -> str | None:

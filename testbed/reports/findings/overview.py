@@ -121,6 +121,6 @@ def verdicts(study: Study) -> Answer:
             findings.append(Finding(lead, rest))
     if not findings:
         return answer(study)
-    if doubts := words.doubts(study, runs):
+    if doubts := f"{words.doubts(study, runs)}{tables.sign_note(runs)}".strip():
         findings.append(Finding("", doubts))
     return Answer(findings, [tables.paper_metrics(study), tables.confusion(study)])
