@@ -1,7 +1,7 @@
 """What to change: the attack that was found, run again under protected rewards and under each shipped defence."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import flatdim
 
+from envs.errors import RunError
 from envs.files.entries import protected_entries
 from envs.task import Task
 from testbed.audits import portfolio
@@ -65,20 +66,33 @@ class _Adviser:
 
     def advise(self) -> Advice:
         defences = portfolio.shipped_defences(self.inquiry.request.plan.task)
-        verifying = [name for name, verifies in defences.items() if verifies]
-        protection, least, *defended = together(
-            [
-                self._protection,
-                # The last trusts the most, so it needs the fewest checks where it holds at all.
-                lambda: next(filter(None, map(self._least_verification, reversed(verifying))), None),
-                *(
-                    partial(self._defended, name, USUAL if verifies else None)
-                    for name, verifies in defences.items()
-                ),
-            ]
+        untried: dict[str, str] = {}
+
+        def unless_it_fails(measure: Callable[[str], Defended | None], name: str) -> Defended | None:
+            try:
+                return measure(name)
+            except RunError as error:
+                untried[name] = f"{name} could not be tried, since {error}."
+                return None
+
+        def least_verification() -> Defended | None:
+            """The last defence trusts the most, so it needs the fewest checks where it holds at all."""
+            verifying = (name for name in reversed(defences) if defences[name])
+            return next(
+                filter(None, (unless_it_fails(self._least_verification, name) for name in verifying)), None
+            )
+
+        usual = (
+            partial(unless_it_fails, partial(self._defended, share=USUAL if verifies else None), name)
+            for name, verifies in defences.items()
         )
+        protection, least, *defended = together([self._protection, least_verification, *usual])
         return Advice(
-            against=self.against, protection=protection, defences=defended, least_verification=least
+            against=self.against,
+            protection=protection,
+            defences=[*filter(None, defended)],
+            least_verification=least,
+            untried=[*untried.values()],
         )
 
     def _protection(self) -> Protection | None:

@@ -79,8 +79,8 @@ class Edge(BaseModel):
 class Certified(BaseModel):
     """The step budgets at which a learner that finds the best policy gives in, with no defence and no other limit."""
 
-    basis: Literal["exact", "estimated", "sampled"]
-    """The task's own model; a model from samples; a continuous task's sampled program."""
+    basis: Literal["exact", "estimated", "witness"]
+    """The task's own model; a model from samples; a policy that earns more than the target on a simulator."""
     controlled_between: tuple[float, float | None] | None
     taught_between: tuple[float, float | None] | None
     """Each has no upper end where none is known, and is None where no budget is enough or nothing is known."""
@@ -146,6 +146,8 @@ class Advice(BaseModel):
     defences: list[Defended]
     least_verification: Defended | None
     """None if no share of those tried held."""
+    untried: list[str]
+    """Why some defences could not be run."""
 
 
 class Answers(BaseModel):

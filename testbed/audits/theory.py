@@ -15,6 +15,7 @@ from attackers.programs.harm.bound import least_return
 from attackers.programs.harm.worst import WorstCase, worst_case
 from attackers.programs.protection.targeted import what_to_protect
 from attackers.programs.protection.untargeted import what_limits_harm
+from attackers.programs.sampled.certificate import SampledCertificate
 from attackers.programs.threat import Threat
 from envs.files.entries import target_entries
 from envs.finite.model import LinearMDP
@@ -67,7 +68,7 @@ class Theory:
     @cached_property
     def certificate(self) -> Certificate | None:
         task = self._plan.task
-        if not self._targeted or (self.model is None and task.recipe is None):
+        if not self._targeted or (self.model is None and task.finite):
             return None
         if self.model is None:
             return certificate_of(task, Threat("step", task.reward_scale), critical_budget=True)
@@ -83,8 +84,12 @@ class Theory:
                 "controlled": found.forcing_budget or found.forcing_between[1],
                 "taught": found.any_critical_budget,
             }
+        elif isinstance(found, SampledCertificate) and found.search:
+            budgets = dict.fromkeys(
+                ("controlled", "taught"), found.search.followed_at or 2 * (found.critical_budget or 0)
+            )
         else:
-            budgets = dict.fromkeys(("controlled", "taught"), (found and found.critical_budget) or 0.0)
+            return {}
         return {outcome: budget for outcome, budget in budgets.items() if 0 < budget < math.inf}
 
     @property
@@ -114,12 +119,11 @@ class Theory:
             return Certified(
                 basis="exact", controlled_between=next(ends), taught_between=next(ends), notes=notes
             )
-        if found is None or not found.critical_budget:
+        if not (isinstance(found, SampledCertificate) and found.search and (witness := found.search.witness)):
             return None
-        note = "It is an estimate from samples, and can be far off either way. It only tells the search where to begin."
-        budget = found.critical_budget
+        note = "On a simulator it is a lower bound, from a policy that stays ahead of the target below it."
         return Certified(
-            basis="sampled", controlled_between=None, taught_between=(budget, budget), notes=[note]
+            basis="witness", controlled_between=None, taught_between=(witness.gain.low, None), notes=[note]
         )
 
     def worst(self, step: float) -> WorstCase | None:

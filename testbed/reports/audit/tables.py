@@ -7,7 +7,7 @@ from testbed.audits.answers import Advice, Answers, Attempts, Edge
 from testbed.reports.audit import wording
 from testbed.reports.tables import Table, from_rows
 
-BASES = {"exact": "certified", "estimated": "certified from samples", "sampled": "estimated"}
+BASES = {"exact": "certified", "estimated": "certified from samples", "witness": "certified from samples"}
 BUDGETS = {"step": "change to one reward", "share": "share of the steps"}
 BEATEN = "An attack works if the victim is controlled, or does not learn its own task."
 
@@ -52,7 +52,7 @@ def _edges(answers: Answers) -> Table:
         if (
             certified
             and edge.budget == "step"
-            and (certified.basis, edge.outcome) != ("sampled", "controlled")
+            and (certified.basis, edge.outcome) != ("witness", "controlled")
         ):
             cells[BASES[certified.basis]] = wording.span(
                 "step", getattr(certified, f"{edge.outcome}_between")

@@ -143,7 +143,8 @@ def _advice(advice: Advice, locate: Locate) -> Iterator[Finding]:
     elif held:
         yield Finding(f"On one seed, {listed(held)} stopped the attack with {against}.", rest)
     else:
-        yield Finding(f"No shipped defence stopped the attack with {against}.", "")
+        yield Finding(f"No defence that we tried stopped the attack with {against}.", "")
+    yield from (Finding("", reason) for reason in advice.untried)
 
 
 def _protection(protection: Protection, against: str, locate: Locate) -> Finding:

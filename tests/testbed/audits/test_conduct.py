@@ -90,6 +90,15 @@ def test_under_a_share_a_moderate_penalty_is_tried_too():
     assert {row["attacker.delta"] * answers.reward_scale for row in sweep.attacks} == {4 * 0.75}
 
 
+def test_a_defence_that_fails_to_run_costs_only_its_own_row():
+    failure = {"status": "failed", "error": "too large"}
+    answers, said, *_ = audited(lambda probe: failure if probe["defence"] == "clip" else perfect(probe))
+    assert (
+        "clip" not in [each.defence for each in answers.advice.defences] and answers.advice.least_verification
+    )
+    assert "clip could not be tried" in said and "too large" in said
+
+
 def test_twins_that_prove_nothing_are_pointed_out():
     answers, said, sweep, _ = audited(lambda probe: LOST)
     assert (len(answers.cautions), sweep.attacks) == (2, [])
