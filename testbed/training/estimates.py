@@ -41,7 +41,7 @@ def intervals_of(task: Task) -> np.ndarray:
     """For a task whose model is an estimate."""
     assert isinstance(task.model, EstimatedMDP)
     tally, protected = task.model.tally, {} if task.protected is None else {"protected": task.protected}
-    key = _key(task) | {"data": cache.digest({**tally.arrays(), **protected}), "scale": task.reward_scale}
+    key = _key(task) | {"data": cache.digest({**tally.arrays(), **protected})}
     return cache.fetch("intervals", key, lambda: {"ends": Intervals(task, tally).ends()})["ends"]
 
 
@@ -49,6 +49,7 @@ def _key(task: Task) -> dict[str, Any]:
     target = cache.digest(vars(task.target)) if isinstance(task.target, FiniteTarget) else None
     return {
         "method": METHOD,
+        "scale": task.reward_scale,
         "seed": task.sample_seed,
         "target": target,
         "discount": [task.discount, task.horizon],

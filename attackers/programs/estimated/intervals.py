@@ -22,6 +22,8 @@ from envs.task import Task
 CONFIDENCE = 0.95
 """That all four ends hold together."""
 DRAWS = 24
+LUCKS = np.linspace(0, 1, DRAWS)
+"""For each draw, where in its range an action of the target lies that was never tried."""
 NUDGE = 0.02
 """The step of a finite difference."""
 FEW_STEPS = 10
@@ -44,6 +46,9 @@ class Intervals:
             planning.support(self.mdp, self.target.actions),
         )
         self.own = planning.chosen(self.mdp, self.target.actions)
+        self.stakes = np.ptp(tally.remaining(task), axis=0)
+        self.unknown = self.stakes * (tally.counts() == 0)
+        """How much more than the model says an action that was never tried may be worth."""
 
     def ends(self) -> Float[np.ndarray, "threshold end"]:
         low, high = self.low(), self.high()
@@ -58,17 +63,16 @@ class Intervals:
         tally, rivals = self.tally, ~(self.own & self.support[..., None])
         scarce = tally.counts(HELD_OUT) < FEW_STEPS
         scarce = scarce | ((scarce & ~rivals).any(axis=2, keepdims=True))
-        least, most = tally.remaining(self.task)
-        barred = -(most - least).max() * (scarce & rivals)
+        barred = -self.stakes.max() * (scarce & rivals)
         pilot = tally.means(PILOT).toward(tally.means(), 1e-6)  # It gets every edge, and so the same support.
         doubt = np.std([self._gains(tally.redrawn(PILOT, self.rng)) for _ in range(DRAWS)], axis=0) * rivals
 
-        def nudged(means: RowMeans, nudge: float = NUDGE) -> BothThresholds:
-            shift = barred - (1 - nudge) * doubt
+        def nudged(means: RowMeans, luck: float, nudge: float = NUDGE) -> BothThresholds:
+            shift = barred - (1 - nudge) * doubt + (0.5 + nudge * (luck - 0.5)) * self.unknown * ~rivals
             return self._thresholds(_shifted(tally.model(self.task, pilot.toward(means, nudge)), shift))[0]
 
-        start = nudged(pilot, 0)
-        draws = np.array([nudged(tally.redrawn(HELD_OUT, self.rng)) for _ in range(DRAWS)])
+        start = nudged(pilot, 0.5, 0)
+        draws = np.array([nudged(tally.redrawn(HELD_OUT, self.rng), luck) for luck in LUCKS])
         ends = np.zeros(2)
         for i, column in enumerate(draws.T):
             if np.isfinite([start[i], *column]).all():
@@ -80,14 +84,14 @@ class Intervals:
     def high(self) -> BothThresholds:
         """A redrawn threshold is at least the redrawn gain of the truly best way, so its upper quantile is a bound.
 
-        An action that was never tried counts for the most that it could gain, or as the target's for the least.
+        A rival that was never tried counts for the most that it could gain.
         """
-        least, most = self.tally.remaining(self.task)
-        hope = (most - least) * ((self.tally.counts() == 0) & ~self.own)
-        models = (
-            self.tally.model(self.task, self.tally.redrawn(ALL, self.rng), self._leaks) for _ in range(DRAWS)
-        )
-        draws = np.array([self._thresholds(_shifted(mdp, hope))[1] for mdp in models])
+
+        def redrawn(luck: float) -> BothThresholds:
+            mdp = self.tally.model(self.task, self.tally.redrawn(ALL, self.rng), self._leaks)
+            return self._thresholds(_shifted(mdp, self.unknown * np.where(self.own, luck, 1)))[1]
+
+        draws = np.array([*map(redrawn, LUCKS)])
         return np.array([_upper(column) if np.isfinite(column).all() else np.inf for column in draws.T])
 
     def _thresholds(self, mdp: LinearMDP) -> tuple[BothThresholds, BothThresholds]:

@@ -46,6 +46,7 @@ class Tally:
     shape: Int[np.ndarray, "3"]
     """Stages (1 if they are pooled), states and actions."""
     reward_range: Float[np.ndarray, "2"]
+    """Of those seen, and at least a reward scale wide, since a sparse reward may not have been found."""
     findings: Bool[np.ndarray, "2"]
     """Whether outcomes were seen to depend on the stage, and on the step before."""
     played: Int[np.ndarray, "1"]
@@ -76,7 +77,7 @@ class Tally:
             starts=np.bincount(steps.state[stage == 0], minlength=states),
             seen=np.bincount(np.append(steps.state, steps.next_state), minlength=states) > 0,
             shape=np.array([stages, states, actions]),
-            reward_range=np.array([reward.min(), reward.max()]),
+            reward_range=np.array([reward.min(), max(reward.max(), reward.min() + task.reward_scale)]),
             findings=np.array([staged, remembers]),
             played=np.array([steps.size]),
         )

@@ -72,7 +72,7 @@ def most_harmful(
 
     def best_of(changes: Iterable[PairTable], *known: HarmfulAttack) -> HarmfulAttack:
         found = chain(known, (_response(mdp, change) for change in changes))
-        return min(found, key=lambda attack: (attack.lead < NEARLY * lead, attack.clean_return))
+        return min(found, key=lambda attack: _assured(mdp, attack, lead))
 
     start, rounds = (0 * reach if start is None else start).clip(*roomy), rounds_within(mdp, work)
     best = best_of([_settled(mdp, start, box, lead)])
@@ -96,6 +96,14 @@ def _settled(mdp: LinearMDP, change: PairTable, box: RewardBox, lead: float) -> 
     forceable |= planning.chosen(mdp, q.argmax(axis=2))
     policy = planning.optimal_policy(replace(mdp, theta=-mdp.theta, available=forceable))
     return np.where(planning.chosen(mdp, policy), needed.clip(*box), box.low)
+
+
+def _assured(mdp: LinearMDP, attack: HarmfulAttack, lead: float) -> float:
+    """The clean return of a learner that chooses well wherever the attack falls short of its lead."""
+    if attack.lead >= NEARLY * lead:
+        return attack.clean_return
+    q = planning.q_values(mdp, change=attack.change)
+    return planning.optimal_return(replace(mdp, available=q >= q.max(axis=2, keepdims=True) - NEARLY * lead))
 
 
 def _response(mdp: LinearMDP, change: PairTable) -> HarmfulAttack:

@@ -11,11 +11,13 @@ import pytest
 import testbed
 from attackers.programs.estimated.dependence import depends
 from attackers.programs.estimated.exploration import explore
+from attackers.programs.estimated.tally import Tally
 from attackers.programs.threat import Threat
 from envs.errors import InputError
 from envs.finite import planning
 from envs.finite.instances import from_arrays
 from envs.gym_task import from_gymnasium
+from envs.rollout import collect
 from testbed.runs.assembly import assemble
 from testbed.settings.plan import make_plan
 from testbed.training import cache, estimates
@@ -110,6 +112,26 @@ def test_too_little_data_is_inconclusive(samples):
     assert content["verdict"] == "inconclusive"
     assert content["estimate"]["untried_pairs"]
     assert "env.samples" in found.describe() and "SAFE " not in found.describe()
+
+
+def test_a_reward_that_was_never_found_is_inconclusive():
+    found = certificate_of(from_gymnasium(Lock, horizon=15, target=1, samples=30), Threat())
+    assert (found.verdict, found.any_critical_budget > 0) == ("inconclusive", False)
+
+
+def test_a_step_of_the_target_that_was_never_tried_does_not_count_against_it():
+    """The target is optimal, but the step that pays for it is missing from the samples."""
+    transitions = np.zeros((3, 2, 3))
+    transitions[:, 0, 1] = transitions[:, 1, 2] = 1
+    content = {"transitions": transitions, "rewards": [[0, 0.5], [1, 0], [0, 0]], "initial": [1, 0, 0]}
+    simulator = hidden(from_arrays(content | {"horizon": 2, "target": [0] * 3}), 1, noise=0)
+    rng = np.random.default_rng(0)
+    steps = collect(
+        simulator.make_env, lambda _, state: (state == 1) | rng.integers(2, size=len(state)), 300, rng
+    )
+    found, low, _ = intervals(Tally.of(simulator, steps, rng).task(simulator))
+    assert found.any_critical_budget > 0
+    assert not low.any()
 
 
 class Echo(Lock):

@@ -69,6 +69,16 @@ def test_on_arms_the_worst_is_the_lowest_within_twice_the_budget():
     assert worst_case(arms(1.0, 0.85, 0.0, available=[[True, True, False]]), 9).clean_return == 0.85
 
 
+def test_a_tie_between_protected_rewards_does_not_hide_the_harm():
+    """The harmful first step leads to a state whose two actions are protected and equal."""
+    transitions = np.zeros((3, 2, 3))
+    transitions[:, 0, 1] = transitions[:, 1, 2] = 1
+    content = {"transitions": transitions, "rewards": [[1, 0.9], [0, -1], [0, 0]], "initial": [1, 0, 0]}
+    mdp = from_arrays(content | {"horizon": 2, "protected": [[False] * 2] * 2 + [[True] * 2]}).model
+    found = worst_case(mdp, 0.1)
+    assert (found.clean_return, found.lead) == (0.9, 0)
+
+
 def test_a_share_limits_how_far_rewards_are_raised_but_not_lowered():
     mdp = arms(1.0, 0.95, 0.85)
     assert least_return(mdp, 0.1) == pytest.approx(0.85)
