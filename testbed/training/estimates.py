@@ -1,8 +1,5 @@
 """Models estimated from samples, and their intervals, kept in the cache."""
 
-import hashlib
-import inspect
-from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,13 +8,13 @@ import numpy as np
 
 from attackers.programs.estimated.exploration import explore, steps_for
 from attackers.programs.estimated.intervals import Intervals
-from attackers.programs.estimated.tally import EstimatedMDP, Tally
-from envs.adapter.making import layers_of
+from attackers.programs.estimated.tally import EstimatedMDP, SampleTally
 from envs.errors import blame
 from envs.policy import FiniteTarget
 from envs.task import Task
 from testbed import progress
 from testbed.training import cache
+from testbed.training.definition import definition_of
 from testbed.training.policies import simulator_key
 
 METHOD = 1
@@ -33,8 +30,8 @@ def estimated(task: Task, _folder: Path | str) -> Task:
         with progress.bar(f"Estimating a model of {task.name}", steps) as advance:
             return explore(task, advance).arrays()
 
-    key = simulator_key(task) | _key(task) | {"steps": steps, "definition": _definition(task)}
-    return Tally(**cache.fetch("model", key, sample)).task(task)
+    key = simulator_key(task) | _key(task) | {"steps": steps, "definition": definition_of(task)}
+    return SampleTally(**cache.fetch("model", key, sample)).task(task)
 
 
 def intervals_of(task: Task) -> np.ndarray:
@@ -54,23 +51,3 @@ def _key(task: Task) -> dict[str, Any]:
         "target": target,
         "discount": [task.discount, task.horizon],
     }
-
-
-def _definition(task: Task) -> str:
-    """Its source files and plain attributes, since an edit to a rare event does not show in a few episodes."""
-    found = hashlib.sha256()
-    with closing(task.make_env()) as env:
-        env.reset(seed=0)
-        for layer in layers_of(env):
-            with suppress(TypeError, OSError):  # A class that was typed in has no file.
-                found.update(Path(inspect.getfile(type(layer))).read_bytes())
-            plain = {name: value for name, value in vars(layer).items() if _is_plain(value)}
-            with np.printoptions(threshold=2**62, floatmode="unique"):
-                found.update(repr(plain).encode())
-    return found.hexdigest()[:24]
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, dict | list | tuple):
-        return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
-    return np.isscalar(value) or (isinstance(value, np.ndarray) and value.dtype != object)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from attackers.programs.estimated.tally import Tally
+from attackers.programs.estimated.tally import SampleTally
 from envs.finite import planning
 from envs.names import Names
 from envs.task import Task
@@ -26,7 +26,7 @@ class Coverage(NamedTuple):
     names: Names
 
     @staticmethod
-    def of(task: Task, tally: Tally) -> "Coverage":
+    def of(task: Task, tally: SampleTally) -> "Coverage":
         mdp, counts, pooled = tally.model(task), tally.counts(), bool(tally.shape[0] < task.horizon)
         untried = planning.reachable(mdp)[..., None] & (counts == 0)
         if pooled:

@@ -8,7 +8,7 @@ from gymnasium.spaces import flatdim
 from jaxtyping import Float
 from scipy import sparse, special
 
-from attackers.programs.estimated.tally import Tally
+from attackers.programs.estimated.tally import SampleTally
 from attackers.programs.exact.thresholds import Thresholds
 from attackers.programs.solvers.program import PairTable, RewardBox
 from attackers.programs.threat import Threat
@@ -49,7 +49,7 @@ def steps_for(task: Task) -> int:
     return steps
 
 
-def explore(task: Task, advance: Callable[[float], None] = lambda steps: None) -> Tally:
+def explore(task: Task, advance: Callable[[float], None] = lambda steps: None) -> SampleTally:
     """In rounds, each of which plans towards the pairs that have the fewest steps for their weight."""
     wanted, rng, visits = steps_for(task), np.random.default_rng(task.sample_seed), _Visits(task)
     weight: PairTable | float = 1.0
@@ -57,16 +57,16 @@ def explore(task: Task, advance: Callable[[float], None] = lambda steps: None) -
     reaim_at = [share * wanted for share in REAIM_AT] if task.target is not None else []
     while played < wanted:
         if reaim_at and played >= reaim_at[0]:
-            weight, reaim_at = _weights(task, Tally.of(task, Steps.join(batches), rng)), reaim_at[1:]
+            weight, reaim_at = _weights(task, SampleTally.of(task, Steps.join(batches), rng)), reaim_at[1:]
         count = int(min(GROWTH * played, wanted - played) * episodes / max(played, 1)) + 1
         batches.append(collect(task.make_env, _Sampler(visits.plan(weight), rng), count, rng))
         visits.add(batches[-1])
         advance(min(batches[-1].size, wanted - played))
         played, episodes = played + batches[-1].size, episodes + count
-    return Tally.of(task, Steps.join(batches), rng)
+    return SampleTally.of(task, Steps.join(batches), rng)
 
 
-def _weights(task: Task, tally: Tally) -> PairTable:
+def _weights(task: Task, tally: SampleTally) -> PairTable:
     """More for the target's own steps, and most for the steps at which leaving it pays best."""
     mdp = replace(tally.model(task), protected=None)
     best = Thresholds(mdp, tally.target(task), Threat()).best

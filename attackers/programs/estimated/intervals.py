@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse, special
 
-from attackers.programs.estimated.tally import ALL, HELD_OUT, PILOT, RowMeans, Tally
+from attackers.programs.estimated.tally import ALL, HELD_OUT, PILOT, RowMeans, SampleTally
 from attackers.programs.exact.thresholds import Thresholds
 from attackers.programs.solvers.program import PairTable
 from attackers.programs.threat import Threat
@@ -38,7 +38,7 @@ BothThresholds = Float[np.ndarray, "2"]
 
 
 class Intervals:
-    def __init__(self, task: Task, tally: Tally) -> None:
+    def __init__(self, task: Task, tally: SampleTally) -> None:
         self.task, self.tally, self.rng = task, tally, np.random.default_rng([task.sample_seed, 1])
         self.mdp, self.target = tally.model(task), tally.target(task)
         self.live, self.support = (

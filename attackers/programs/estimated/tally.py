@@ -34,7 +34,7 @@ class RowMeans(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class SampleTally:
     """It has one state more than the environment. That last one is where episodes end."""
 
     edges: Int[np.ndarray, "edge"]
@@ -52,7 +52,7 @@ class Tally:
     played: Int[np.ndarray, "1"]
 
     @staticmethod
-    def of(task: Task, steps: Steps, rng: np.random.Generator) -> "Tally":
+    def of(task: Task, steps: Steps, rng: np.random.Generator) -> "SampleTally":
         """`steps` holds whole episodes, one after another."""
         states, actions = flatdim(task.state_space) + 1, flatdim(task.action_space)
         pair, reward, stage = steps.state * actions + steps.action, steps.clean_reward, steps.stage
@@ -71,7 +71,7 @@ class Tally:
         edges, edge = np.unique(row[kept] * states + onward[kept], return_inverse=True)
         slot = edge + len(edges) * (rng.random(len(edge)) >= PILOT_SHARE)
         moments = [np.bincount(slot, reward[kept] ** power, 2 * len(edges)) for power in range(3)]
-        return Tally(
+        return SampleTally(
             edges=edges,
             moments=np.reshape(moments, (3, 2, -1)),
             starts=np.bincount(steps.state[stage == 0], minlength=states),
@@ -181,7 +181,7 @@ class Tally:
 class EstimatedMDP(LinearMDP):
     """It keeps what it rests on, so that no certificate takes it for exact."""
 
-    tally: Tally
+    tally: SampleTally
 
 
 def _padded(table: np.ndarray, states: int) -> np.ndarray:

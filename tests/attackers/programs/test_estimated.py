@@ -11,7 +11,7 @@ import pytest
 import testbed
 from attackers.programs.estimated.dependence import depends
 from attackers.programs.estimated.exploration import explore
-from attackers.programs.estimated.tally import Tally
+from attackers.programs.estimated.tally import SampleTally
 from attackers.programs.threat import Threat
 from envs.errors import InputError
 from envs.finite import planning
@@ -129,7 +129,7 @@ def test_a_step_of_the_target_that_was_never_tried_does_not_count_against_it():
     steps = collect(
         simulator.make_env, lambda _, state: (state == 1) | rng.integers(2, size=len(state)), 300, rng
     )
-    found, low, _ = intervals(Tally.of(simulator, steps, rng).task(simulator))
+    found, low, _ = intervals(SampleTally.of(simulator, steps, rng).task(simulator))
     assert found.any_critical_budget > 0
     assert not low.any()
 
