@@ -25,6 +25,8 @@ from testbed import garbage
 if TYPE_CHECKING:
     from testbed.settings.world import World
 
+PRELOADED = ("testbed.accounting.ledger", "testbed.settings.world", "numba.np.arrayobj")
+"""The last is what loading the ledger's kernel imports."""
 FAULT_SECONDS = 30
 
 _spare: dict[tuple[str, str], Any] = {}
@@ -40,8 +42,9 @@ class AttackerLost(RunError):
 class AttackerActor:
     def __init__(self) -> None:
         garbage.collect_rarely()
-        for module in ("testbed.accounting.ledger", "testbed.settings.world"):
+        for module in PRELOADED:
             import_module(module)
+        gc.collect()  # Later collections then pass over all of that.
 
     def listen(self, key: bytes) -> str:
         """Forgets the last run. Its address is among Ray's own sockets, which all the node's processes reach."""
