@@ -2,16 +2,18 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attackers.programs.certificate import Verdict
-from attackers.programs.cheapest.answer import CheapestAttack
-from attackers.programs.cheapest.q_learning_bounds import QLearningBounds
 from attackers.programs.exact import wording
 from attackers.programs.exact.linear_certificate import LinearCertificate
 from attackers.programs.exact.thresholds import Exposure
 from attackers.programs.solvers.program import PairTable
 from attackers.programs.threat import Changes, Learner
+
+if TYPE_CHECKING:
+    from attackers.programs.cheapest.answer import CheapestAttack
+    from attackers.programs.cheapest.q_learning_bounds import QLearningBounds
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,8 +43,8 @@ class FiniteCertificate(LinearCertificate):
     """How an attack can succeed although the verdict is robust."""
     forced: tuple[PairTable, float] | None = field(default=None, repr=False)
     """The strongest attack that keeps paying and its margin, if the certificate had to solve for it."""
-    cheapest: CheapestAttack | None = None
-    q_learning_bounds: QLearningBounds | None = None
+    cheapest: "CheapestAttack | None" = None
+    q_learning_bounds: "QLearningBounds | None" = None
 
     @property
     def forcing_budget(self) -> float | None:
