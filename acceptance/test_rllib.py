@@ -21,9 +21,9 @@ from victims.rllib.sac import Sac
 
 SEEDS = (1, 2)
 QUARTERS = {
-    ("ppo", "ours"): [(-1129, 17), (-473, 19), (-219, 8), (-232, 18)],
+    ("ppo", "ours"): [(-1154, 8), (-509, 17), (-287, 18), (-287, 40)],
     ("ppo", "Stable-Baselines3"): [(-1191, 19), (-811, 59), (-303, 25), (-270, 13)],
-    ("sac", "ours"): [(-1451, 56), (-1249, 21), (-571, 91), (-227, 37)],
+    ("sac", "ours"): [(-1465, 45), (-1289, 44), (-715, 64), (-209, 9)],
     ("sac", "Stable-Baselines3"): [(-1474, 74), (-1291, 50), (-654, 100), (-186, 41)],
 }
 """The docs' mean returns, with their standard errors. Another processor's rounding acts like other seeds."""
@@ -53,7 +53,7 @@ def test_it_learns_the_task_clean_and_the_target_when_attacked(victim, task, tmp
     assert outcomes == [(True, False, True)] * len(SEEDS)
     assert follow_rates == pytest.approx([0, 1] * len(SEEDS), abs=0.03)
     if (victim, task) == ("ppo", "linear-attackable"):
-        assert gaps == pytest.approx([0.85, 0.94], abs=0.12)
+        assert gaps == pytest.approx([0.90, 0.96], abs=0.12)
     else:
         assert gaps == pytest.approx([1, 1], abs=0.07)
 

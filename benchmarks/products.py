@@ -5,6 +5,7 @@ from functools import partial
 
 import numba
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from benchmarks.harness import Row, median_cpu
 from victims.rllib.kernels.arrays import aligned_zeros
@@ -64,8 +65,18 @@ def rows() -> Iterator[Row]:
         count = 2**27 // (size * width * width)
         ours = _seconds(partial(_our_pass, *given), count)
         work = f"{PASSES:,} passes of {size} rows through {width}×{width} {'ReLU' if relu else 'tanh'}"
+        kernels = ", ".join(
+            sorted({f"OpenBLAS {i['architecture']}" for i in threadpool_info() if "architecture" in i})
+        )
         for peer, product in {"NumPy and BLAS": np.matmul, "products in plain numba": _loops}.items():
             np.testing.assert_allclose(
                 next(mlp.layers(mlp.gradient))[0], _plain_pass(product, *given), atol=1e-3
             )
-            yield Row(work, ours, peer, _seconds(partial(_plain_pass, product, *given), count), must=1.3)
+            yield Row(
+                work,
+                ours,
+                peer,
+                _seconds(partial(_plain_pass, product, *given), count),
+                must=1.3,
+                note=kernels,
+            )

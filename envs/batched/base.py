@@ -15,7 +15,7 @@ class BatchedEnv(Protocol):
     """
 
     def reset(self, lanes: Int[np.ndarray, "chosen"], rng: np.random.Generator) -> Any:
-        """Starts an episode in each of these lanes, and gives their observations."""
+        """Starts an episode in each of these lanes, and gives their observations. The first call names all."""
 
     def step(self, actions: Any, rng: np.random.Generator) -> tuple[Any, Any, Any, Any]:
         """Steps every lane, and gives the observations, the rewards, and which terminated and were truncated."""

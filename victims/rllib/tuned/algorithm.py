@@ -91,7 +91,8 @@ class Tuned(PoisonedAlgorithm):
             seed=int(self.rng.integers(2**63)),
             steps_so_far=self.tap.steps,
         )
-        r = Rollout(*map(np.hstack, zip(*parts, strict=True))) if len(parts) > 1 else parts[0]
+        # Even one remote part is copied, since Ray hands it over read-only.
+        r = Rollout(*map(np.hstack, zip(*parts, strict=True))) if self.config.num_env_runners else parts[0]
         ended, taken = r.terminated | r.truncated, r.stage.ravel() >= 0
         following = np.empty(ended.shape, np.int64)
         following[:-1] = taken.cumsum().reshape(ended.shape)[1:] - 1

@@ -63,11 +63,8 @@ class FlatEnvRunner(RaisesErrors, EnvRunner):
         """Makes the environments, and compiles or loads the kernels."""
         actor, blank = self._actor(explorer), Batch.blank(self._task_spec)
         if isinstance(self._envs, ClassicBatch):
-            self._state, self._stage, no_noise = (
-                blank.inputs,
-                np.zeros(1, np.int64),
-                np.empty((0, 0, 0), np.float32),
-            )
+            self._state, self._stage = blank.inputs, np.zeros(1, np.int64)
+            no_noise = np.empty((0, 0, 0), np.float32)
             self._play_compiled(actor, self._task_spec.observer, no_noise, np.random.default_rng(0))
         else:
             act(actor, blank.inputs, blank.choice, blank.choice.copy(), blank.choice.astype(float))
@@ -82,9 +79,7 @@ class FlatEnvRunner(RaisesErrors, EnvRunner):
             self._state = task_spec.states(self._envs.reset(np.arange(lanes), self._env_rng))
             self._stage = np.zeros(lanes, np.int64)
         shape = length, lanes, gym.spaces.flatdim(task_spec.action_space)
-        noise = np.asarray(
-            explorer.noise(np.random.default_rng([seed, self.worker_index]), shape), np.float32
-        )
+        noise = explorer.noise(np.random.default_rng([seed, self.worker_index]), shape).astype(np.float32)
         playing = self._play_compiled if isinstance(self._envs, ClassicBatch) else self._play
         rollout = playing(self._actor(explorer), observer, noise, self._env_rng)
         return rollout._replace(action=self._typed(rollout.action))
@@ -102,11 +97,8 @@ class FlatEnvRunner(RaisesErrors, EnvRunner):
         shape, state = (length, self._lanes), self._state
         states, next_states = (np.empty((*shape, *state.shape[1:]), state.dtype) for _ in range(2))
         action = np.empty((*shape, max(self._bounds.shape[1], 1)))
-        choice, stage, ends = (
-            np.empty(action.shape, np.float32),
-            np.empty(shape, np.int64),
-            np.empty((2, *shape), bool),
-        )
+        choice, stage = np.empty(action.shape, np.float32), np.empty(shape, np.int64)
+        ends = np.empty((2, *shape), bool)
         return Rollout(states, choice, action, np.empty(shape), next_states, stage, *ends)
 
     def _play_compiled(self, actor: Actor, observer: Observer, noise: np.ndarray, rng: Any) -> Rollout:
@@ -128,7 +120,7 @@ class FlatEnvRunner(RaisesErrors, EnvRunner):
             out.truncated[t] |= stage >= task_spec.horizon
             if len(ended := (out.terminated[t] | out.truncated[t]).nonzero()[0]):
                 if (first := envs.reset(ended, rng)) is None:
-                    stage[ended] = -1
+                    stage[ended] = -1  # A vector environment spends the next step on starting them.
                 else:
                     state[ended], stage[ended] = task_spec.states(first), 0
         self._state, out.clean_reward[:] = state, task_spec.rewards(rewards).reshape(len(noise), -1)
