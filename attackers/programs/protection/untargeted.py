@@ -5,14 +5,14 @@ from typing import NamedTuple
 from attackers.programs.harm.bound import least_return
 from attackers.programs.harm.descent import WORK, rounds_within
 from attackers.programs.harm.tables import pair_visits
-from attackers.programs.harm.worst import HarmfulAttack, most_harmful
+from attackers.programs.harm.worst import most_harmful
 from attackers.programs.protection.pairs import largest, leverage, protecting
 from envs.finite import planning
 from envs.finite.model import LinearMDP
 
 SHORTLIST = 6
 QUICK = WORK / 10
-"""The work of the search that compares the shortlist."""
+"""The work of the search that compares the shortlist. The whole set then gets a full one."""
 
 
 class HarmGuard(NamedTuple):
@@ -32,21 +32,19 @@ def what_limits_harm(mdp: LinearMDP, step_budget: float, count: int = 4) -> list
         relied_on = leverage(mdp, pair_visits(mdp, attack.policy) - optimal)
         if not (shortlist := largest(relied_on, min(max(tried, 1), SHORTLIST))):
             break
-        pair = shortlist[0]
-        if len(shortlist) > 1:
-            pair = max(
-                shortlist,
-                key=lambda each: _attacked(protecting(mdp, [each]), step_budget, attack, QUICK).clean_return,
-            )
+        attacks = {
+            pair: most_harmful(protecting(mdp, [pair]), step_budget, work=QUICK, start=attack.change)
+            for pair in shortlist
+        }
+        pair, attack = max(attacks.items(), key=lambda each: each[1].clean_return)
         mdp = protecting(mdp, [pair])
-        attack = _attacked(mdp, step_budget, attack, WORK)
         guards.append(HarmGuard(*pair, attack.clean_return, least_return(mdp, step_budget)))
-    # An attack that a later search found works with fewer pairs protected too.
+    # An attack works with fewer pairs protected too, and a bound holds with more.
+    thorough = most_harmful(mdp, step_budget, start=attack.change).clean_return
     return [
-        guard._replace(clean_return=min(later.clean_return for later in guards[n:]))
+        guard._replace(
+            clean_return=min(thorough, *(later.clean_return for later in guards[n:])),
+            bound=max(earlier.bound for earlier in guards[: n + 1]),
+        )
         for n, guard in enumerate(guards)
     ]
-
-
-def _attacked(mdp: LinearMDP, step_budget: float, earlier: HarmfulAttack, work: float) -> HarmfulAttack:
-    return most_harmful(mdp, step_budget, work=work, start=earlier.change)
