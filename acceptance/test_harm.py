@@ -1,6 +1,6 @@
 """The worst case, the models from samples, and the advice on what to protect.
 
-The methods were fixed on other instances, and on seeds from 100 up.
+The methods were fixed on other instances, and on sampling seeds below 20 and from 100 up.
 """
 
 import json
@@ -82,7 +82,7 @@ def test_the_gap_between_attack_and_bound(name, budgets):
 @pytest.mark.parametrize("samples", [None, 100_000])
 def test_the_intervals_hold_the_inventorys_thresholds(samples):
     exact, start = exact_thresholds(load(EXACT_INVENTORY)), time.process_time()
-    found = [testbed.certify(INVENTORY | {"samples": samples, "sample_seed": seed}) for seed in range(20)]
+    found = [testbed.certify(INVENTORY | {"samples": samples, "sample_seed": seed}) for seed in range(20, 40)]
     low, high = np.transpose([[each.forcing_between, each.critical_between] for each in found], (2, 0, 1))
     holds = (low <= exact) & (exact <= high)
     print(

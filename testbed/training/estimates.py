@@ -17,7 +17,7 @@ from testbed.training import cache
 from testbed.training.definition import definition_of
 from testbed.training.policies import simulator_key
 
-METHOD = 1
+METHOD = 2
 """Raise it when the exploration or the intervals change."""
 
 

@@ -19,7 +19,7 @@ from envs.finite import planning
 from envs.finite.model import LinearMDP
 from envs.task import Task
 
-CONFIDENCE = 0.95
+CONFIDENCE = 0.99
 """That all four ends hold together."""
 DRAWS = 24
 LUCKS = np.linspace(0, 1, DRAWS)

@@ -46,7 +46,7 @@ def intervals(simulator, threat=None):
 def test_the_intervals_hold_the_exact_thresholds(kind):
     task = random_task(np.random.default_rng(0), **kind)
     (found, low, high), exact = intervals(hidden(task, 12_000)), exact_thresholds(task)
-    # One sample in twenty may miss by a little. The acceptance checks count how often.
+    # One sample in a hundred may miss by a little. The acceptance checks count how often.
     assert (0.6 * exact < low).all() and (low <= 1.03 * exact).all() and (exact <= 1.03 * high).all()
     assert found.conclusive
     assert found.coverage.pooled == bool(kind)
