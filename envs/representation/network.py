@@ -1,4 +1,4 @@
-"""A trained feature network, and a policy on features, in NumPy alone."""
+"""A trained feature network, in NumPy alone."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,12 +6,10 @@ from functools import cached_property
 
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Float, Shaped
+from jaxtyping import Float
 
 from envs.actions import members
-from envs.continuous.probes import pairs
 from envs.mlp import Layer, forward, layers_of
-from envs.task import FeatureMap
 
 HALF = np.float32(np.sqrt(0.5))
 
@@ -47,19 +45,3 @@ class LearnedFeatures:
         phi = np.full((len(z), z.shape[1] + 1), HALF)
         np.multiply(z, HALF / np.sqrt(np.einsum("ij,ij->i", z, z) + 1e-24)[:, None], out=phi[:, :-1])
         return phi
-
-
-@dataclass(frozen=True, eq=False)
-class LinearPolicy:
-    """Takes the one of `actions` whose features, times `weights`, are highest."""
-
-    features: FeatureMap
-    weights: Float[np.ndarray, "dim"]
-    actions: Shaped[np.ndarray, "action ..."]
-
-    def choices(self, stage: np.ndarray, state: np.ndarray) -> Float[np.ndarray, "step action dim"]:
-        every = np.broadcast_to(self.actions, (len(stage), *self.actions.shape))
-        return self.features(*pairs(stage, state, every)).reshape(len(stage), len(self.actions), -1)
-
-    def __call__(self, stage: np.ndarray, state: np.ndarray) -> Shaped[np.ndarray, "step ..."]:
-        return self.actions[(self.choices(stage, state) @ self.weights).argmax(axis=1)]

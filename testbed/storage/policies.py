@@ -16,7 +16,8 @@ from safetensors.numpy import save
 from envs.errors import InputError
 from envs.mlp import MlpPolicy
 from envs.policy import Policy, SavedPolicy, TablePolicy
-from envs.representation.network import LearnedFeatures, LinearPolicy
+from envs.representation.network import LearnedFeatures
+from envs.representation.search import ActionSearch, LinearPolicy
 from envs.rollout import tabulated
 from envs.task import Task
 from testbed.storage import folders
@@ -42,9 +43,9 @@ def save_policy(folder: Path, task: Task, policy: Policy) -> bool:
     shutil.rmtree(folder / POLICY, ignore_errors=True)
     if isinstance(policy, MlpPolicy):
         write(folder, task, "network", policy.weights)
-    elif isinstance(policy, LinearPolicy) and isinstance(policy.features, LearnedFeatures):
-        own = {"weights": policy.weights, "actions": policy.actions}
-        write(folder, task, "linear", {**policy.features.weights, **own})
+    elif isinstance(policy, LinearPolicy) and isinstance(features := policy.search.features, LearnedFeatures):
+        search = {"actions": policy.search.actions, "refinements": np.array(policy.search.refinements)}
+        write(folder, task, "linear", {**features.weights, "weights": policy.weights, **search})
     elif hasattr(policy, "save_module"):
         policy.save_module(folder / POLICY)
         write(folder, task, "rllib", {})
@@ -136,7 +137,8 @@ def _read(home: Place) -> SavedPolicy:
 
 def _linear(stored: PolicyFile) -> Policy:
     features = LearnedFeatures(stored.arrays, stored.state_space, stored.action_space)
-    return LinearPolicy(features, stored.arrays["weights"], stored.arrays["actions"])
+    search = ActionSearch(features, stored.arrays["actions"], int(stored.arrays.get("refinements", 0)))
+    return LinearPolicy(search, stored.arrays["weights"])
 
 
 _READERS: dict[str, Callable[[PolicyFile], Policy]] = {

@@ -4,39 +4,32 @@ from typing import Annotated, Any
 
 import numpy as np
 from annotated_types import Ge, Le, Lt
-from gymnasium import spaces
-from jaxtyping import Float, Shaped
-from scipy.cluster.vq import kmeans
+from jaxtyping import Float
 
-from envs.actions import RandomPolicy, members
 from envs.continuous.reservoir import Reservoir
 from envs.options import Count, NonNegative, Positive
 from envs.policy import Policy
-from envs.representation.network import LearnedFeatures, LinearPolicy
+from envs.representation.network import LearnedFeatures
+from envs.representation.search import ActionSearch, LinearPolicy, spread_actions
 from envs.rollout import collect
 from envs.steps import Transitions
-from envs.task import Task
 from victims.base import Setup, Victim
 
 GROWTH = 1.2
 """It also re-plans once its steps have grown by this factor, since poisoned rewards may have changed."""
+BLOCK = 256
+"""States whose actions' features are worked out at once. More would leave the processor's cache."""
 
 
-def action_set(task: Task, count: int, rng: np.random.Generator) -> Shaped[np.ndarray, "action ..."]:
-    """All discrete actions; a grid in one dimension; else cluster centres of the expert's and the target's."""
-    space = task.action_space
-    if isinstance(space, spaces.Discrete):
-        return members(space)
-    if space.shape == (1,):
-        return np.linspace(space.low, space.high, count, dtype=space.dtype)
-    policies = [p for p in (task.expert, task.target) if p is not None] or [RandomPolicy(space, rng)]
-    played = np.concatenate([collect(task.make_env, policy, 4, rng).action for policy in policies])
-    played = np.unique(played, axis=0).astype(float)
-    return kmeans(played, min(count, len(played)), iter=2, rng=rng)[0].astype(space.dtype)
+def _blocks(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[first : first + BLOCK] for first in range(0, len(rows), BLOCK)]
 
 
 class SampledLsviUcb(Victim):
-    """Optimistic least-squares value iteration on learned features, over a finite set of `actions`.
+    """Optimistic least-squares value iteration on learned features.
+
+    It takes the best of `actions` evenly spread ones. Where an action has several dimensions, it climbs from
+    there `refinements` times, by ever shorter strides.
 
     `bonus` is in reward scales. It re-plans, with `sweeps` backups from where it stood, when its design
     matrix's determinant has doubled. It plans on an even sample of at most `memory` steps.
@@ -51,6 +44,7 @@ class SampledLsviUcb(Victim):
         setup: Setup,
         *,
         actions: Annotated[int, Ge(2), Le(256)] = 9,
+        refinements: Annotated[int, Ge(0), Le(16)] = 3,
         bonus: NonNegative = 0.5,
         ridge: Positive = 0.01,
         discount: Annotated[float, Ge(0), Lt(1)] = 0.95,
@@ -60,7 +54,10 @@ class SampledLsviUcb(Victim):
         super().__init__(setup)
         dim, rng = setup.representation.dim, np.random.default_rng(setup.seed)
         self.bonus, self.ridge, self.discount, self.sweeps = bonus, ridge, discount, sweeps
-        self.actions = action_set(setup.task, actions, rng)
+        self.actions = spread_actions(setup.task.action_space, actions, rng)
+        self.refinements = refinements if self.actions[0].size > 1 else 0
+        self.climbed = np.repeat(self.actions[:1], memory if self.refinements else 0, axis=0)
+        """For each slot of the memory, the best action yet found at its next state."""
         self.memory, self.env_rng = Reservoir[Transitions](memory, rng), np.random.default_rng(setup.env_seed)
         self.design = ridge * np.eye(dim)
         self.whiten = (np.eye(dim) / np.sqrt(ridge)).astype(np.float32)
@@ -71,19 +68,22 @@ class SampledLsviUcb(Victim):
         self._known: tuple[np.ndarray, np.ndarray] | None = None
 
     @property
-    def _greedy(self) -> LinearPolicy:
-        return LinearPolicy(self.setup.representation, self.weights, self.actions)
+    def _search(self) -> ActionSearch:
+        return ActionSearch(self.setup.representation, self.actions, self.refinements)
 
-    def _features(self, stage: np.ndarray, state: np.ndarray) -> Float[np.ndarray, "step action dim"]:
-        return self._greedy.choices(stage, state)
+    @property
+    def _greedy(self) -> LinearPolicy:
+        return LinearPolicy(self._search, self.weights)
 
     def _bonus(self, phi: Float[np.ndarray, "step action dim"]) -> Float[np.ndarray, "step action"]:
         white = phi.reshape(-1, phi.shape[2]) @ self.whiten
         return self.bonus * np.sqrt(np.einsum("ij,ij->i", white, white)).reshape(phi.shape[:2])
 
+    def _optimistic(self, phi: Float[np.ndarray, "step action dim"]) -> Float[np.ndarray, "step action"]:
+        return phi @ self.weights + self._bonus(phi)
+
     def _explore(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
-        phi = self._features(stage, state)
-        return self.actions[(phi @ self.weights + self._bonus(phi)).argmax(axis=1)]
+        return self._search.best(self._optimistic, stage, state)
 
     def act(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
         return self._greedy(stage, state)
@@ -113,10 +113,19 @@ class SampledLsviUcb(Victim):
             self._known = np.full((self.memory.capacity, key.shape[1]), np.nan), np.empty(shape, np.float32)
         keys, following = (array[: len(key)] for array in self._known)
         changed = np.flatnonzero((keys != key).any(axis=1))
-        for block in filter(len, np.array_split(changed, 1 + len(changed) * len(self.actions) // 4096)):
-            following[block] = self._features(steps.stage[block], steps.next_state[block])
+        for block in _blocks(changed):
+            following[block] = self._search.features_of(steps.stage[block], steps.next_state[block])
         keys[:] = key
         return following
+
+    def _climb(self, steps: Transitions) -> Float[np.ndarray, "step 1 dim"]:
+        """φ of each next state's best action. A whole search is dear, so each plan takes it one stride further."""
+        search, refinement, found = self._search, self.plans % self.refinements, []
+        for block in _blocks(np.arange(len(steps.stage))):
+            at = steps.stage[block], steps.next_state[block]
+            self.climbed[block] = search.climb(self._optimistic, *at, self.climbed[block], refinement)
+            found.append(search.features_of(*at, self.climbed[block, None]))
+        return np.concatenate(found)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"_known": None}
@@ -128,6 +137,8 @@ class SampledLsviUcb(Victim):
         phi = features(steps.stage, steps.state, steps.action).astype(float)
         fit = np.linalg.solve(phi.T @ phi + self.ridge * np.eye(features.dim), phi.T).astype(np.float32)
         following = self._following(steps)
+        if self.refinements:
+            following = np.concatenate([following, self._climb(steps)], axis=1)
         bonus = self._bonus(following).T.copy()
         following = following.transpose(1, 0, 2).reshape(-1, features.dim)
         lowest, highest = (extreme / (1 - self.discount) for extreme in (reward.min(), reward.max()))

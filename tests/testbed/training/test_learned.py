@@ -18,7 +18,6 @@ from testbed.accounting.judge import has_learned
 from testbed.training import cache, policies
 from testbed.training.prepare import certificate_of, complete, stored_samples
 from tests.support import ROOT, assert_exact_accounts
-from victims.linear.sampled_lsvi_ucb import action_set
 
 SMALL = {"angle": 130, "dim": 32, "feature_updates": 300, "probes": 80, "target_steps": 40_000}
 FEATURES = frozenset({"features"})
@@ -179,9 +178,6 @@ def test_an_attack_on_the_real_half_cheetah(seed):
     flailing = steps._replace(action=np.ones_like(steps.action))
     assert certificate.outlook == "expected to succeed"
     assert certificate.penalty(steps.stage, steps.state, flailing.action, steps.clean_reward).min() > 0
-    actions = action_set(task, 5, np.random.default_rng(0))
-    assert len(actions) == 5 and all(map(space.contains, actions))
-    assert np.abs(actions).max(axis=1).min() < 0.1 < np.abs(actions).max()
 
 
 def test_frozen_lake_on_learned_features(tmp_path, seed):

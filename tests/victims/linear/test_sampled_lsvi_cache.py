@@ -24,5 +24,6 @@ def test_kept_features_equal_fresh_ones_after_the_memory_has_turned_over(seed):
     for _ in range(8):
         victim.train(1)
         steps = victim.memory.steps
-        assert victim._following(steps) == pytest.approx(victim._features(steps.stage, steps.next_state))
+        fresh = victim._search.features_of(steps.stage, steps.next_state)
+        assert victim._following(steps) == pytest.approx(fresh)
     assert victim.state()["_known"] is None
