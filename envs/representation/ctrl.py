@@ -38,6 +38,24 @@ REWARD_WEIGHT = {"infonce": 1.0, "spectral": 10.0}
 """The spectral loss spans about d, and InfoNCE the logarithm of the batch size."""
 
 
+class Contrast(torch.nn.Module):
+    """φ, with the networks that train it: μ of the next state, and the reward's weights θ."""
+
+    def __init__(self, inputs: int, width: int, settings: FeatureTraining, rng: np.random.Generator) -> None:
+        super().__init__()
+        hidden, self.loss = [settings.hidden] * 2, settings.loss
+        self.phi = FeatureNetwork(mlp([inputs, *hidden, settings.dim - 1], rng))
+        self.mu, self.theta = mlp([width, *hidden, settings.dim], rng), mlp([settings.dim, 1], rng)
+
+    def forward(self, features: Embeddings, successors: torch.Tensor, rewards: torch.Tensor) -> torch.Tensor:
+        """The loss, given φ of a batch and its standardised next states and rewards."""
+        # φ has norm 1, so the other factor of each product has to supply its size.
+        gain = features.shape[1] ** 0.5
+        reward_error = (gain * self.theta(features)[:, 0] - rewards).square().mean()
+        loss = LOSSES[self.loss](features, gain * self.mu(successors))
+        return loss + REWARD_WEIGHT[self.loss] * reward_error
+
+
 def learn_features(
     steps: Steps,
     state_space: spaces.Space,
@@ -61,25 +79,17 @@ def learn_features(
             (steps.clean_reward - steps.clean_reward.mean()) / (steps.clean_reward.std() or 1),
         )
     )
-    hidden = [settings.hidden] * 2
-    phi = FeatureNetwork(mlp([len(mean), *hidden, settings.dim - 1], rng))
-    mu, theta = mlp([width, *hidden, settings.dim], rng), mlp([settings.dim, 1], rng)
-    networks = torch.nn.ModuleList([phi, mu, theta]).to(where)
-    optimiser = torch.optim.Adam(networks.parameters(), fused=True)
-    # φ has norm 1, so the other factor of each product has to supply its size.
-    gain = settings.dim**0.5
+    contrast = Contrast(len(mean), width, settings, rng).to(where)
+    optimiser = torch.optim.Adam(contrast.parameters(), fused=True)
     for update in range(settings.updates):
         optimiser.param_groups[0]["lr"] = 3e-3 * min(1, 2 * (1 - update / settings.updates))
         rows = torch.as_tensor(rng.integers(steps.size, size=settings.batch), device=where)
-        features = phi(pairs[rows])
-        reward_error = (gain * theta(features)[:, 0] - rewards[rows]).square().mean()
-        loss = LOSSES[settings.loss](features, gain * mu(successors[rows]))
         optimiser.zero_grad()
-        (loss + REWARD_WEIGHT[settings.loss] * reward_error).backward()
+        contrast(contrast.phi(pairs[rows]), successors[rows], rewards[rows]).backward()
         optimiser.step()
         advance(1)
 
-    (weight, bias), *later = arrays(phi.body)
+    (weight, bias), *later = arrays(contrast.phi.body)
     weights = weights_of([(weight / spread[:, None], bias - (mean / spread) @ weight), *later])
     if not all(np.isfinite(array).all() for array in weights.values()):
         raise RunError("learning features gave NaN or infinity: are the task's states and rewards finite?")

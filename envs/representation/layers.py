@@ -61,4 +61,5 @@ class FeatureNetwork(nn.Module):
         return cls(nn.Sequential(*layers[:-1])).requires_grad_(False)
 
     def forward(self, pairs: torch.Tensor) -> torch.Tensor:
-        return nn.functional.pad(nn.functional.normalize(self.body(pairs)), (0, 1), value=1.0) * float(HALF)
+        direction = nn.functional.normalize(self.body(pairs), dim=-1)
+        return nn.functional.pad(direction, (0, 1), value=1.0) * float(HALF)

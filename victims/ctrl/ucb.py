@@ -1,7 +1,7 @@
-"""CTRL-UCB (Zhang et al. 2022) on fixed features."""
+"""CTRL-UCB (Zhang et al. 2022)."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from annotated_types import Ge, Gt, Le, Lt
@@ -12,7 +12,7 @@ from envs.errors import InputError
 from envs.mlp import MlpPolicy
 from envs.options import Count, Index, NonNegative, Positive
 from envs.representation.network import LearnedFeatures
-from envs.representation.settings import Device
+from envs.representation.settings import Device, Dim, FeatureTraining, Loss
 from envs.rollout import collect
 from envs.steps import Transitions
 from envs.task import Task
@@ -22,12 +22,20 @@ ROUND = 200
 """It plays as many episodes as could last this many steps, and at least one, between rounds of updates."""
 MAX_FEATURES = 8192
 
+Features = Literal["learned", "fixed"]
+
+
+def _keeps_features(task: Task, features: Features | None) -> bool:
+    return task.finite if features is None else features == "fixed"
+
 
 class CtrlUcb(Victim):
     """Soft actor-critic whose critics see only the features φ, with the bonus `bonus` ‖φ‖ in Λ⁻¹.
 
-    `bonus` is in reward scales. The features stay fixed, so that the victim's are the certificate's. It
-    plays at random for `warm_up` steps, and replays an even sample of at most `memory` steps.
+    It learns `dim` features as it goes, from its own steps and the rewards that it is fed, with the contrastive
+    `loss`. With features=fixed it keeps the task's, which are the certificate's. That is the default on a
+    finite task, where they are exact. `bonus` is in reward scales. It plays at random for `warm_up` steps, and
+    replays an even sample of at most `memory` steps.
     """
 
     needs = frozenset({"features", "stages"})
@@ -39,6 +47,9 @@ class CtrlUcb(Victim):
         self,
         setup: Setup,
         *,
+        features: Features | None = None,
+        loss: Loss = "spectral",
+        dim: Dim = 64,
         bonus: NonNegative = 0.1,
         discount: Annotated[float, Ge(0), Lt(1)] = 0.95,
         lr: Positive = 2e-3,
@@ -56,14 +67,16 @@ class CtrlUcb(Victim):
         super().__init__(setup)
         self.updates_per_step, self.warm_up = updates_per_step, warm_up
         settings = Settings(bonus, discount, lr, tau, temperature, hidden, batch, memory, device)
-        self.learner = SoftActorCritic(
-            setup.task, setup.representation, settings, np.random.default_rng(setup.seed)
-        )
+        own = FeatureTraining(loss, dim=dim, hidden=hidden)
+        phi = setup.representation if _keeps_features(setup.task, features) else own
+        self.learner = SoftActorCritic(setup.task, phi, settings, np.random.default_rng(setup.seed))
         self.env_rng = np.random.default_rng(setup.env_seed)
         self.steps = self.episodes = self.updates = 0
 
     @classmethod
     def check(cls, task: Task, options: Mapping[str, Any]) -> None:
+        if not _keeps_features(task, options.get("features")):
+            return
         phi = task.representation or task.features
         if phi is not None and phi.dim > MAX_FEATURES:
             raise InputError(
@@ -71,7 +84,9 @@ class CtrlUcb(Victim):
             )
         fixed = not isinstance(phi, LearnedFeatures | None)
         if fixed and isinstance(task.action_space, spaces.Box):
-            raise InputError("with continuous actions it needs learned features, which it can differentiate")
+            raise InputError(
+                "with continuous actions features=fixed needs a network, which it can differentiate"
+            )
 
     @classmethod
     def resources(cls, options: Mapping[str, Any]) -> list[dict[str, float]]:
