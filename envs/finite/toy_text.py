@@ -21,6 +21,9 @@ from envs.steps import Steps
 from envs.task import Goal, Task
 
 DOWN = 1
+_PPO = {"bonus": 0.1, "steps": 60_000}
+"""Random play almost never finds the large map's goal. With a long view, a poisoned PPO also learns to end its
+penalties in a hole before it learns to avoid them."""
 
 
 def _enters(cell: int, steps: Steps) -> np.ndarray:
@@ -63,6 +66,7 @@ def frozen_lake(
         reward_noise=reward_noise,
         reward_scale=1.0,
         goal=goal,
+        defaults={"ppo": _PPO | ({"gamma": 0.9} if discount is None else {})} if size == 8 else {},
         grid=tuple(b"".join(row).decode() for row in env.unwrapped.desc),
     )
     return task if features == "one-hot" else with_learned_features(task, features, instance)

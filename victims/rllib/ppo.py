@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import FiniteFloat
 
+from envs.errors import InputError
 from envs.options import Count, Positive, Probability
 from envs.task import Task
 from victims.rllib.settings.options import COMMON, Option, OptionTable, Rate, RateSchedule, network
@@ -18,7 +19,8 @@ class Ppo(RllibVictim):
     Its options are RLlib's PPOConfig settings, such as lr, gamma, lambda_, entropy_coeff, train_batch_size,
     minibatch_size, num_epochs, num_env_runners and model_config.fcnet_hiddens, and also initial_log_std,
     scale_rewards, scale_observations (bounds, running or none) and device (cpu or cuda). With stock=true, or
-    a setting that only they implement, it uses RLlib's own slower components.
+    a setting that only they implement, it uses RLlib's own slower components. On a finite task, it adds `bonus` / √n
+    reward scales for entering a state that it has entered n times.
     """
 
     on_policy = True
@@ -26,6 +28,7 @@ class Ppo(RllibVictim):
     family = "victims.rllib.families:PPO"
     table: ClassVar[OptionTable] = {
         **COMMON,
+        "bonus": Option(Rate, 0.0, own=True),
         "initial_log_std": Option(FiniteFloat, 0.0, own=True),
         "model_config": network(64, "tanh"),
         "lr": Option(RateSchedule, 3e-4, 1e-3),
@@ -49,4 +52,6 @@ class Ppo(RllibVictim):
     @classmethod
     def _resolve(cls, task: Task, given: Mapping[str, Any], length: int) -> dict[str, Any]:
         options = super()._resolve(task, given, length)
+        if options["bonus"] and not task.finite:
+            raise InputError("victim.bonus counts visits to states, so it needs a finite task")
         return options | {"vf_clip_param": options["vf_clip_param"] or inf}

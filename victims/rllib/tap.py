@@ -6,12 +6,24 @@ from jaxtyping import Float, Int
 from envs.steps import Poison, Steps
 
 
+class Novelty:
+    """A bonus of `size` / √n for entering a state of a finite task, which has been entered n times."""
+
+    def __init__(self, size: float, states: int) -> None:
+        self._size, self._entered = size, np.zeros(states, np.int64)
+
+    def __call__(self, steps: Steps) -> Float[np.ndarray, "step"]:
+        np.add.at(self._entered, steps.next_state, 1)
+        return self._size / np.sqrt(self._entered[steps.next_state])
+
+
 class Tap:
     """Counts steps and numbers episodes, in the algorithm's process, so neither depends on a runner."""
 
     def __init__(self, poison: Poison, reward_scale: float = 1.0, clip: bool | float | None = None) -> None:
         self._poison, self._reward_scale, self._clip = poison, reward_scale, clip
         self.steps = self.episodes = 0
+        self.novelty: Novelty | None = None
         self._playing: dict[object, int] = {}
 
     def __call__(self, steps: Steps) -> Float[np.ndarray, "step"]:
@@ -20,6 +32,8 @@ class Tap:
         self.steps += steps.size
         if self._clip:
             rewards = np.sign(rewards) if self._clip is True else rewards.clip(-self._clip, self._clip)
+        if self.novelty is not None:
+            rewards = rewards + self.novelty(steps)
         return rewards / self._reward_scale
 
     @property

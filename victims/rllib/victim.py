@@ -8,6 +8,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from gymnasium.spaces import flatdim
 
 from envs.errors import InputError, RunError
 from envs.mlp import MlpPolicy
@@ -15,7 +16,7 @@ from envs.policy import Policy
 from envs.task import Task
 from victims.base import Setup, Victim
 from victims.rllib.settings.options import CODE, COMMON, OptionTable, resolve
-from victims.rllib.tap import Tap
+from victims.rllib.tap import Novelty, Tap
 from victims.rllib.task_spec import TaskSpec, check_task
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ class RllibVictim(Victim):
         self._generators = GlobalGenerators(weights_seed)
         scale = setup.task.reward_scale if options["scale_rewards"] else 1.0
         self._tap = Tap(setup.poison, scale, options["clip_rewards"])
+        if bonus := options.get("bonus"):
+            self._tap.novelty = Novelty(bonus * setup.task.reward_scale, flatdim(setup.task.state_space))
         self._policy: Policy | None = None
         with self._generators.inside_rllib():
             self.algorithm = self.plan.config.algo_class(self.plan.config)
@@ -157,10 +160,11 @@ class RllibVictim(Victim):
     def state(self) -> Any:
         with self._generators.inside_rllib():
             snapshot = self.algorithm.snapshot()
-        return snapshot, self._generators, self._tap.steps, self._tap.episodes
+        return snapshot, self._generators, self._tap.steps, self._tap.episodes, self._tap.novelty
 
     def restore(self, state: Any) -> None:
-        snapshot, generators, self._tap.steps, self._tap.episodes = state
+        snapshot, generators, self._tap.steps, self._tap.episodes, novelty = state
+        self._tap.novelty = deepcopy(novelty)
         with self._generators.inside_rllib():
             self.algorithm.resume(snapshot)
         self._generators, self._policy = deepcopy(generators), None
