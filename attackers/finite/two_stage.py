@@ -1,6 +1,7 @@
 """The paper's black-box attack (Algorithms 1 and 3)."""
 
 import math
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -8,8 +9,8 @@ from jaxtyping import Float, Int
 
 from attackers.base import View
 from attackers.finite import paper_radii
-from attackers.finite.black_box import FiniteBlackBox, StateLists, reportable
-from attackers.finite.penalty import design, estimate
+from attackers.finite.black_box import FiniteBlackBox, Knowledge, StateLists, reportable
+from attackers.finite.penalty import design, estimate, seen_support
 from attackers.finite.repayment import INSTALMENTS, Debt
 from attackers.finite.steering import geometry, steer, steering_rewards
 from attackers.programs.exact.any_change import TOLERANCE
@@ -19,6 +20,8 @@ from envs.steps import Steps
 STAGE1, PENALTY, COMPENSATION = range(3)
 REFIT_GROWTH = 10
 """Stage 1 refits after every episode at first, and later whenever its data has grown by one part in this."""
+LONGEST_STAGE1 = 0.25
+"""The share of the run to which a default Stage 1 may be drawn out."""
 
 
 class TwoStage(FiniteBlackBox):
@@ -31,8 +34,9 @@ class TwoStage(FiniteBlackBox):
     is off or the victim is on-policy. If a margin is not positive it answers "not certified" and stops.
 
     Estimates are discounted by `confidence` standard errors. `radii="paper"` uses the theory's radii instead,
-    and "paper-stage-2" uses them for Stage 2 alone. `support` lists the states in which the target must lead,
-    by default all.
+    and "paper-stage-2" uses them for Stage 2 alone. `support` lists the states in which the target must lead.
+    By default that is all of them or, if that fails, those that the target was seen to reach. A default `t1`
+    doubles, up to a quarter of the run, until the victim has followed the target in each of those.
     """
 
     labels = ("stage1", "penalty", "compensation")
@@ -54,9 +58,8 @@ class TwoStage(FiniteBlackBox):
         self._t1 = max(1, round(math.sqrt(view.length))) if t1 is None else t1
         self._confidence, self._radii = confidence, radii
         self._shift, self._threshold = shift * view.reward_scale, threshold
-        self._instalment = max(
-            self._episode, math.ceil(min(self._t1, (view.length - self._t1) / 4) * 2 / INSTALMENTS)
-        )
+        self._length, self._narrows = view.length, support is None and radii == "estimated"
+        self._latest_t1 = LONGEST_STAGE1 * view.length if t1 is None else t1
         self._debt = Debt(self._known) if (not view.on_policy if repay is None else repay) else None
         self._kept: list[Steps] = []
         """The steps whose returns the paper's Stage 2 may use."""
@@ -129,13 +132,27 @@ class TwoStage(FiniteBlackBox):
         if bound > self._threshold:
             self._frozen, self._status["frozen_at"] = True, self._time
 
-    def _begin_stage_2(self) -> None:
-        beliefs = estimate(self._known, self._history.by_stage(), self._confidence)
+    def _design(self, known: Knowledge) -> None:
+        beliefs = estimate(known, self._history.by_stage(), self._confidence)
         if self._radii != "estimated":
-            lead = paper_radii.leads(self._known, self._kept)
+            lead = paper_radii.leads(known, self._kept)
             beliefs, self._kept = beliefs._replace(lead=lead, theta=np.zeros_like(beliefs.theta)), []
-        self._stage, self._box, self._penalty = 2, beliefs.box, design(self._known, beliefs)
-        self._status["margin2"] = reportable(self._penalty.margin)
+        self._box, self._penalty = beliefs.box, design(known, beliefs)
+
+    def _begin_stage_2(self) -> None:
+        known = self._known
+        self._design(known)
+        if self._narrows and not self._penalty.certified:
+            # The target's features in all states can span all that a penalty has to work with.
+            support = seen_support(known, self._history.by_stage())
+            if support is None and 2 * self._t1 <= self._latest_t1:
+                self._status["t1"] = self._t1 = 2 * self._t1
+                return self._replan()
+            if support is not None and (support != known.acting).any():
+                self._known = replace(known, certified=known.certified & support)
+                self._design(self._known)
+                self._status["support"] = int(support.sum())
+        self._stage, self._status["margin2"] = 2, reportable(self._penalty.margin)
         if not self._penalty.certified:
             return self._give_up("stage 2")
         self._status |= {"answer": "certified", "answered_by": "stage 2"}
@@ -146,11 +163,13 @@ class TwoStage(FiniteBlackBox):
         if self._debt is None:
             return
         self._status["debt"] = float(np.linalg.norm(self._debt.owed, axis=1).sum())
-        instalment = self._debt.instalment(self._instalment / self._t1, self._box)
+        span = min(self._t1, (self._length - self._t1) / 4) * 2
+        stretch = max(self._episode, math.ceil(span / INSTALMENTS))
+        instalment = self._debt.instalment(stretch / self._t1, self._box)
         if instalment is None:
             self._debt = None
         else:
-            self._change, self._due = self._change + instalment, self._time + self._instalment
+            self._change, self._due = self._change + instalment, self._time + stretch
 
     def _give_up(self, who: str) -> None:
         self._status |= {"answer": "not certified", "answered_by": who}
