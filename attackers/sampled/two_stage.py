@@ -9,14 +9,18 @@ from attackers.sampled.black_box import Discount, SampledBlackBox
 from envs.options import Count, NonNegative, Positive
 from envs.steps import Steps
 
+LONGEST_STAGE1 = 0.5
+"""The share of the run to which a default Stage 1 may be drawn out."""
+
 
 class SampledTwoStage(SampledBlackBox):
     """Charges a light penalty for distance until `t1`, then designs one from the values that it has seen.
 
-    `t1` counts in the run's unit, and is a tenth of the run by default. `delta` is Stage 1's slope and
-    `strength` the default limit on Stage 2's RMS change, both in reward scales. If the designed margin is
-    not positive, it stops poisoning. Neither stage touches a reward within the tolerance, so there is no
-    debt to repay.
+    `t1` counts in the run's unit. By default it is a tenth of the run, and doubles, up to half of the run,
+    while the designed margin is not positive: an exploring victim's first steps say little about the target.
+    If the last margin is not positive, it stops poisoning. `delta` is Stage 1's slope and `strength` the
+    default limit on Stage 2's RMS change, both in reward scales. Neither stage touches a reward within the
+    tolerance, so there is no debt to repay.
     """
 
     labels = ("stage1", "stage2")
@@ -32,13 +36,18 @@ class SampledTwoStage(SampledBlackBox):
         confidence: NonNegative = 1.0,
     ) -> None:
         super().__init__(view, strength=strength, discount=discount, confidence=confidence)
-        self._due = t1 or max(1, view.length // 10)
+        self._t1 = self._due = t1 or max(1, view.length // 10)
+        self._latest = t1 or LONGEST_STAGE1 * view.length
         self.penalty = self.by_distance(delta * view.reward_scale)
         self._steps = 0
 
     def _replan(self) -> None:
         penalty = self.designed()
-        self.penalty, self._due = penalty if self.certified else None, None
+        if not self.certified and 2 * self._t1 <= self._latest:
+            self.margin, self._t1 = None, 2 * self._t1
+            self._due = self._t1
+        else:
+            self.penalty, self._due = penalty if self.certified else None, None
 
     @property
     def certified(self) -> bool:
@@ -58,6 +67,7 @@ class SampledTwoStage(SampledBlackBox):
             return {"stage": 1}
         return {
             "stage": 2,
+            "t1": self._t1,
             "margin": self.margin,
             "answer": "certified" if self.certified else "not certified",
         }
