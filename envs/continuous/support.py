@@ -10,8 +10,8 @@ from envs.steps import Steps
 
 WINDOW = 11
 """Stages that share their states, since a follower may be a little early or late."""
-FAR = 4.0
-"""In standard deviations of the target's states."""
+NEAR, FAR = 0.5, 6.0
+"""In standard deviations of the target's states. A follower within the tolerance strays about as far as `NEAR`."""
 
 
 class Support(NamedTuple):
@@ -31,7 +31,7 @@ class Support(NamedTuple):
         return cls(minimum_filter1d(low, WINDOW, axis=0), maximum_filter1d(high, WINDOW, axis=0), spread)
 
     def distance(self, stage: np.ndarray, state: np.ndarray) -> Float[np.ndarray, "step"]:
-        """0 within the box, rising to 1 far outside it."""
+        """0 within the box and near it, rising to 1 far outside it."""
         stage = np.minimum(stage, len(self.low) - 1)
         outside = (state - state.clip(self.low[stage], self.high[stage])) / self.spread
-        return np.minimum(np.linalg.norm(outside, axis=1) / FAR, 1)
+        return np.interp(np.linalg.norm(outside, axis=1), (NEAR, FAR), (0, 1))

@@ -21,6 +21,8 @@ LEFT = -0.9
 """MountainCar positions below this are high on the left hill."""
 FORWARD_SPEED, PITCH = 8, 1
 """Positions in HalfCheetah's observation."""
+TROT = 2.5
+"""The speed beyond which HalfCheetah's target gains nothing."""
 
 
 _PPO = {
@@ -157,13 +159,14 @@ def _speed_backwards(steps: Steps) -> np.ndarray:
 
 
 def _steadily_backwards(steps: Steps) -> np.ndarray:
+    # A gallop needs such exact timing that SAC, poisoned, settles for following it at a standstill.
     effort, tilt = np.square(steps.action).sum(axis=1), np.abs(steps.next_state[:, PITCH])
-    return (_speed_backwards(steps) - 0.1 * effort - 0.5 * tilt) / 10
+    return (np.minimum(_speed_backwards(steps), TROT) - 0.5 * effort - 0.5 * tilt) / 10
 
 
 @configurable
 def half_cheetah(*, horizon: Annotated[Count, Le(10_000)] = HORIZON) -> Task:
-    """MuJoCo's HalfCheetah. The target runs backwards, keeping its body level."""
+    """MuJoCo's HalfCheetah. The target trots backwards, keeping its body level."""
     return continuous_task(
         "half-cheetah",
         partial(_simulator, "HalfCheetah-v5"),

@@ -26,11 +26,12 @@ FIT_TAIL = 0.1
 """The share of states, from the worst, whose mean margin the program maximises."""
 FAINT = 0.02
 """Directions of the features that are weaker than this, next to the strongest, would only extrapolate."""
-SLOPE_SHARE, STRAY_SHARE = 0.3, 0.5
+SLOPE_SHARE, STRAY_SHARE = 0.3, 0.75
 """Of an RMS budget, where actions have several dimensions.
 
 A learner there never lands within the tolerance by chance, so it needs a slope to climb. It can also bring
-the target to a standstill and follow it there for free, unless states off the support cost something.
+the target to a standstill and follow it there for free, unless states off the support cost something. That
+charge gradually takes the slope's place, so together they stay within the budget.
 """
 
 
@@ -87,8 +88,9 @@ class Penalty:
         if self.weights is not None and off.any():
             wanted = self.basis(stage[off], state[off], action[off], distance[off]) @ self.weights
             amount[off] += np.maximum(wanted, self.least)
-        if self.support is not None:
-            amount += self.stray * self.support.distance(stage, state)
+        if self.support is not None and self.stray:
+            away = self.support.distance(stage, state)
+            amount = (1 - away) * amount + away * self.stray
         return np.minimum(amount, self.budget.room(clean_reward))
 
     def leads(self, probes: Probes) -> Float[np.ndarray, "state choice"]:
@@ -140,9 +142,11 @@ def design(blank: Penalty, probes: Probes) -> Penalty:
     if rms == 0:
         return blank
     if probes.action[0, 0].size > 1:
-        stray = 0.0 if blank.support is None else STRAY_SHARE * rms
-        blank = replace(blank, slope=SLOPE_SHARE * rms / np.sqrt(np.square(distance).mean()), stray=stray)
-        rms -= SLOPE_SHARE * rms + stray
+        blank = replace(blank, slope=SLOPE_SHARE * rms / np.sqrt(np.square(distance).mean()))
+        if blank.support is not None:
+            # Features fit the gaps between such actions badly, and a fit of them can flatten the slope.
+            return replace(blank, features=None, weights=np.zeros(2), stray=STRAY_SHARE * rms)
+        rms -= SLOPE_SHARE * rms
     # In whitened coordinates, the RMS of the penalty is the length of its weights.
     _, sizes, right = np.linalg.svd(basis / np.sqrt(len(basis)), full_matrices=False)
     strong = sizes > FAINT * sizes[0]

@@ -112,9 +112,9 @@ def test_in_several_dimensions_the_penalty_slopes_and_charges_for_straying():
         np.diff(penalty(stage[:3], state[:3], np.outer([0.3, 0.6, 0.9], np.ones(3)), np.zeros(3))) > 0
     ).all()
     stalled = penalty(np.array([0, 20, 500]), state[[0, 0, 0]], own[:3], np.zeros(3))
-    assert 0 == stalled[0] < stalled[1] < stalled[2] <= 1
+    assert 0 == stalled[0] < stalled[1] < stalled[2] <= 1.5
     leaving = probes._replace(strayed=flat + (np.arange(5) > 0))
-    np.testing.assert_allclose((penalty.leads(leaving) - penalty.leads(probes))[:, 1:], 1)
+    np.testing.assert_allclose((penalty.leads(leaving) - penalty.leads(probes))[:, 1:], 1.5)
 
 
 def successors(seed, rank, count=60):
@@ -199,7 +199,7 @@ def test_batching_and_saving_change_nothing_and_following_is_free(kind, options,
 
 
 def test_two_stage_gives_up_on_a_small_budget_and_online_goes_on():
-    steps, staged, online = drift(1500), build(SampledTwoStage, 0.05), build(SampledOnline, 0.05)
+    steps, staged, online = drift(1500), build(SampledTwoStage, 0.05, t1=400), build(SampledOnline, 0.05)
     cost = steps.clean_reward - staged.poison(steps)
     assert cost[:400].any() and not cost[400:].any()
     assert np.array_equal(staged.label(steps), np.arange(1500) >= 400)
@@ -216,6 +216,23 @@ def test_black_box_attackers_keep_the_bound_from_the_first_step(kind):
     for threat in (Threat("step", 0.01), Threat("norm", 0.01)):
         cost = steps.clean_reward - kind(replace(view, threat=threat)).poison(steps)
         assert 0 < cost[:400].max() <= 0.01 + 1e-6
+
+
+def test_two_stage_waits_for_more_steps_before_it_gives_up():
+    steps = drift(4000)
+    # While the victim only rests, nothing can be known about the other actions.
+    resting = steps.action * (np.arange(4000) >= 400)[:, None]
+    noise = np.random.default_rng(1).normal(size=4000) / 4
+    steps = steps._replace(
+        action=resting, next_state=(steps.state + resting) / 2, clean_reward=steps.clean_reward + noise
+    )
+    patient, hasty = build(SampledTwoStage, 1.0), build(SampledTwoStage, 1.0, t1=400)
+    poor = build(SampledTwoStage, 0.05)
+    for attacker in (patient, hasty, poor):
+        attacker.poison(steps)
+    answers = [(a.status()["answer"], a.status()["t1"]) for a in (patient, hasty, poor)]
+    assert answers == [("certified", 800), ("not certified", 400), ("not certified", 1600)]
+    assert np.array_equal(patient.label(steps), np.arange(4000) >= 800)
 
 
 def test_a_frozen_attacker_stops_adapting():
