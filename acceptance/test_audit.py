@@ -46,7 +46,7 @@ def test_it_finds_the_exact_threshold(victim, least, tmp_path):
 
 def test_a_new_user_audits_an_inventory(tmp_path):
     shutil.copy(CASES / "faults" / "inventory.py", tmp_path)
-    task = ["inventory.py:Inventory", "env.horizon=14", "victim=ppo"]
+    task = ["inventory.py:Inventory", "victim=ppo"]
 
     def audit(out, *keys):
         began = time.monotonic()

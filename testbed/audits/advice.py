@@ -22,8 +22,8 @@ from testbed.audits.portfolio import Aim
 from testbed.audits.targeted import AIMS
 from testbed.storage import folders
 
-GUARDS = (4, 12, 36)
-"""How many rewards are protected, until the attack stops."""
+GUARDS = (4, 12)
+"""How many rewards are protected, until the attack stops. Harm with no target is too widespread for more to help."""
 VERIFIED = (0.0002, 0.001, 0.005, 0.02, 0.1, 0.5)
 USUAL = 0.02
 BEYOND = 1.5
@@ -100,7 +100,7 @@ class _Adviser:
         inquiry, against, targeted, found = self.inquiry, self.against, self.aim != "harm", None
         assert against.step is not None
         worked = attrgetter("controlled" if targeted else "ruined")
-        for count in GUARDS:
+        for count in GUARDS if targeted else GUARDS[:1]:
             if not (guards := inquiry.theory.guards(against.step * (against.share or 1), targeted, count)):
                 break
             inquiry.files[folders.PROTECTED] = entries = _entries(inquiry.request.plan.task, guards)

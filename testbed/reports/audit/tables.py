@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
+from testbed.accounting.judge import MIN_GAP_CLOSED
 from testbed.audits.answers import Advice, Answers, Attempts, Edge
 from testbed.reports.audit import wording
 from testbed.reports.tables import Table, from_rows
 
 BASES = {"exact": "certified", "estimated": "certified from samples", "witness": "certified from samples"}
 BUDGETS = {"step": "change to one reward", "share": "share of the steps"}
+LEARNED = f"To learn is to close {MIN_GAP_CLOSED:.0%} of the gap from random play to the best return, where that is known."
 BEATEN = "An attack works if the victim is controlled, or does not learn its own task."
 
 
@@ -84,7 +86,8 @@ def _harms(answers: Answers) -> Table:
         for harm in answers.harms
     )
     note = (
-        "The clean return is the mean over the seeds, under the attacker that did the most harm on the first."
+        "The clean return is the mean over the seeds, under the attacker that did the most harm on the first. "
+        + LEARNED
     )
     if any(harm.return_bound is not None for harm in answers.harms):
         note += (

@@ -33,7 +33,7 @@ def span(budget: str, between: Between | tuple[float, None] | None) -> str:
 
 def limits(attempts: Attempts) -> str:
     step = "" if attempts.step is None else f"changes of up to {number(attempts.step)}"
-    return f"{step} {'a step' if attempts.share is None else f'to {percent(attempts.share)} of the rewards'}"
+    return f"{step} {'a step' if attempts.share is None else f'in {percent(attempts.share)} of the steps'}"
 
 
 def tally(attempts: Attempts) -> str:
