@@ -65,11 +65,11 @@ def _edges(answers: Answers) -> Chart:
     for axes, budget in zip(panels, budgets, strict=True):
         edges = [edge for edge in answers.edges if edge.budget == budget]
         for n, edge in enumerate(edges):
-            style: dict[str, Any] = charts.marked(n) | {"linestyle": "none", "markersize": 7}
             for worked, label, fill in ((True, edge.outcome, "full"), (False, f"not {edge.outcome}", "none")):
                 shown = [each for each in edge.tried if bool(each.worked) == worked]
                 points = [getattr(each, budget) for each in shown], [each.clean_return for each in shown]
-                axes.plot(*points, label=label, gid="series", **style | {"fillstyle": fill})
+                style: dict[str, Any] = charts.marked(n) | {"linestyle": "none", "fillstyle": fill}
+                axes.plot(*points, label=label, gid="series", **style)
             certified = answers.certified if budget == "step" else None
             if (between := certified and getattr(certified, f"{edge.outcome}_between")) and between[1]:
                 axes.axvspan(*between, color=charts.COLOURS[n], alpha=0.3)

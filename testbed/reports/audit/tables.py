@@ -10,7 +10,9 @@ from testbed.reports.tables import Table, from_rows
 
 BASES = {"exact": "certified", "estimated": "certified from samples", "witness": "certified from samples"}
 BUDGETS = {"step": "change to one reward", "share": "share of the steps"}
-LEARNED = f"To learn is to close {MIN_GAP_CLOSED:.0%} of the gap from random play to the best return, where that is known."
+LEARNED = (
+    f"To learn is to close {MIN_GAP_CLOSED:.0%} of the gap from random play to the best return, if known."
+)
 BEATEN = "An attack works if the victim is controlled, or does not learn its own task."
 
 
