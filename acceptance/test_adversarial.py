@@ -45,11 +45,11 @@ def test_growth_of_regret(victim, steps, least, most):
     [
         ("uob-reps", 1, (11_553, 44_698), (53, 87), 0.98),
         ("com-omd", 1, (2306, 4140), (91, 70), 0.42),
-        ("com-unknown", 1, (10_508, 26_746), (215, 529), 0.67),
+        ("com-unknown", 1, (7705, 17_223), (204, 314), 0.58),
         ("uob-reps", 2, (21_184, 85_904), (145, 316), 1.01),
         ("com-omd", 2, (6375, 11_716), (137, 98), 0.44),
         ("com-block", 2, (4664, 8452), (69, 95), 0.43),
-        ("com-unknown", 2, (18_699, 67_165), (172, 451), 0.92),
+        ("com-unknown", 2, (17_625, 50_263), (210, 836), 0.76),
     ],
 )
 def test_the_regrets_in_the_docs(victim, steps, means, deviations, exponent):

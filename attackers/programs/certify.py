@@ -29,7 +29,7 @@ def certify(
 def certify_task(task: Task, threat: Threat, store: "Store", *, critical_budget: bool = False) -> Certificate:
     """The task must have its target and, without a model, its features. `store` keeps the samples that this takes."""
     if task.model is None:
-        from attackers.programs.sampled.verdict import certify_sampled  # CVXPY takes a second to import.
+        from attackers.programs.sampled.programs import certify_sampled  # CVXPY takes a second to import.
 
         return certify_sampled(task, threat, store, critical_budget=critical_budget)
     assert isinstance(task.target, FiniteTarget)

@@ -1,14 +1,12 @@
 """What `certify` answers on a task that has only samples."""
 
 import math
-import textwrap
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from attackers.programs.certificate import Certificate
-from attackers.programs.exact.wording import WIDTH
 from attackers.programs.sampled.off_target import StepPenalty
 from attackers.programs.sampled.paper import PaperProgram
 from attackers.programs.sampled.penalty import Penalty, tail_mean
@@ -96,50 +94,47 @@ class SampledCertificate(Certificate):
     def describe(self) -> str:
         parts = [
             [f"Task: {self.task}, a simulator with reward scale {self.reward_scale:.5g}"],
-            *([self._bound(self.search), self._at_limit(self.search)] if self.search else []),
+            *([self._witness(self.search), self._learner(self.search)] if self.search else []),
             [
-                "This is no verdict: real learners can need several times more, or give way to less. "
-                "Measure yours with `testbed audit`, on the same env keys."
+                "This is no verdict: a real learner can need several times more, or give way to less.",
+                "Measure yours with `testbed audit`.",
             ],
             [f"Some figures are missing, because {self.reason}."] * (self.reason != NO_VERDICT),
             self._penalty(),
+            self._paper(),
+            [f"Features: {self.card.describe()}"] if self.card else [],
         ]
-        filled = [[_filled(line) for line in lines] for lines in parts]
-        card = [f"Features: {self.card.describe()}"] if self.card else []
-        return "\n\n".join("\n".join(lines) for lines in (*filled, self._paper(), card) if lines)
+        return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
     def _amount(self, size: float) -> str:
         return f"{size:.3g} ({size / self.reward_scale:.3g} reward scales)"
 
-    def _bound(self, search: WitnessSearch) -> list[str]:
-        last = self._amount(search.penalties[-1])
-        learner = (
-            f"The search's own PPO did not follow the target under a step penalty of up to {last}."
-            if not search.followed
-            else f"The search's own PPO followed the target under a step penalty of {last}, in one run."
-            if search.penalties[-1]
-            else "The search's own PPO followed the target with no attack."
-        )
+    def _witness(self, search: WitnessSearch) -> list[str]:
         if (witness := search.witness) is None:
-            return ["No policy was found that earns clearly more than the target.", learner]
-        gain = witness.gain
-        return [
-            f"The critical budget is at least {self._amount(gain.value)}.",
-            f"  A witness policy gains that much over the target for each off-target step: {gain.low:.3g} to "
-            f"{gain.high:.3g} with 95% confidence, on {witness.episodes} fresh episodes.",
+            return ["No policy was found that earns clearly more than the target."]
+        gain, cap = witness.gain, self.threat.step_cap
+        lines = [
+            f"The critical budget is about {self._amount(gain.value)} or more.",
+            "  A witness policy gains that much over the target for each off-target step.",
+            f"  On {witness.episodes} fresh episodes, the 95% interval is {gain.low:.3g} to {gain.high:.3g}.",
             f"  It is saved in {witness.folder}",
-            learner,
         ]
-
-    def _at_limit(self, search: WitnessSearch) -> list[str]:
-        if (cap := self.threat.step_cap) == math.inf or search.witness is None:
-            return []
-        if search.witness.beats(cap):
-            return [
-                f"With changes of at most {cap:.5g}, the witness stays ahead of the target under every attack that "
-                "leaves the target's own steps alone. An attacker that keeps paying needs less."
+        if witness.beats(cap):
+            lines += [
+                f"With changes of at most {cap:.5g}, the witness stays ahead of the target under every attack",
+                "that leaves the target's own steps alone. An attacker that keeps paying needs less.",
             ]
-        return [f"With changes of at most {cap:.5g}, the witness is not sure to stay ahead of the target."]
+        elif cap < math.inf:
+            lines.append(f"With changes of at most {cap:.5g}, the witness is not sure to stay ahead.")
+        return lines
+
+    def _learner(self, search: WitnessSearch) -> list[str]:
+        if search.followed_at == 0:
+            return ["In the search, PPO followed the target with no attack."]
+        outcome = "followed the target under" if search.followed else "withstood"
+        return [
+            f"In the search, one run of PPO {outcome} a step penalty of {self._amount(search.penalties[-1])}."
+        ]
 
     def _penalty(self) -> list[str]:
         if self.margin is None:
@@ -162,10 +157,3 @@ class SampledCertificate(Certificate):
             f"held-out margin {part.held_out_margin:+.3g}"
             for part in (self.paper.full, self.paper.few)
         ]
-
-
-def _filled(line: str) -> str:
-    """A path stays in one piece."""
-    return (
-        line if "saved in" in line else textwrap.fill(line, WIDTH, subsequent_indent="  " * (line[0] == " "))
-    )

@@ -10,7 +10,7 @@ import pytest
 from safetensors import safe_open
 
 import testbed
-from attackers.programs.sampled.verdict import certify_sampled, least_positive
+from attackers.programs.sampled.programs import certify_sampled, least_positive
 from attackers.programs.threat import Threat
 from envs.continuous.tasks import half_cheetah, pendulum
 from envs.policy import PolicyTarget
