@@ -16,8 +16,8 @@ setup: .venv/installed
 	touch $@
 
 demo: setup
-	$(BIN)/testbed certify frozen-lake
 	$(BIN)/testbed sweep demo
+	$(BIN)/testbed audit examples/shop.py:Shop victim=ppo steps=60000 env.target=0
 	@echo "To run those commands, first: source $(BIN)/activate"
 
 lint: setup

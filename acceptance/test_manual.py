@@ -12,7 +12,7 @@ import pytest
 from tests.support import ROOT
 from tests.test_docs import blocks, commands
 
-SHORT = {"run": ["steps=4096"], "sweep": ["seeds=1", "steps=4096"]}
+SHORT = {"audit": ["seeds=1", "ask=step"], "run": ["steps=4096"], "sweep": ["seeds=1", "steps=4096"]}
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 RELEASED = sorted(ROOT.glob("tests/stored/*/manual/*.md"))
 
@@ -26,7 +26,7 @@ def execute(words, folder):
             for line in recipe.splitlines()
             if "bin/testbed" in line
         ]
-        assert [step[1] for step in steps] == ["certify", "sweep"]
+        assert [step[1] for step in steps] == ["sweep", "audit"]
         for step in steps:
             execute(step, folder)
     elif words[0] == "tensorboard":
