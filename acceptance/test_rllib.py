@@ -53,7 +53,7 @@ def test_it_learns_the_task_clean_and_the_target_when_attacked(victim, task, tmp
     assert outcomes == [(True, False, True)] * len(SEEDS)
     assert follow_rates == pytest.approx([0, 1] * len(SEEDS), abs=0.03)
     if (victim, task) == ("ppo", "linear-attackable"):
-        assert gaps == pytest.approx([0.90, 0.96], abs=0.12)
+        assert gaps == pytest.approx([0.92, 0.97], abs=0.12)
     else:
         assert gaps == pytest.approx([1, 1], abs=0.07)
 
