@@ -80,14 +80,15 @@ def continuous_task(
     tolerance: float = 0.125,
     discount: float = 0.95,
     strength: float = 0.5,
+    features: Loss = "spectral",
     defaults: Mapping[str, Mapping[str, Any]] | None = None,
     target_defaults: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Task:
     """A task whose target is trained on `target_reward` and must then show `goal`.
 
     `make_env` gives a Gymnasium environment whose rewards lie in about `reward_range`. Its episodes are cut
-    at `horizon`. `target_reward` and `goal` see its observations flattened, and its own actions. The other
-    arguments are fields of `Task` and of `ContinuousRecipe`.
+    at `horizon`. `target_reward` and `goal` see its observations flattened, and its own actions. `features` is
+    the loss that its features are learned with. The other arguments are fields of `Task` and of `ContinuousRecipe`.
     """
     low, high = reward_range
     if not (np.isfinite(reward_range).all() and low < high):
@@ -113,7 +114,14 @@ def continuous_task(
         action_space=actions,
         goal=goal,
         good_return=good_return,
-        recipe=ContinuousRecipe(target_reward, (low, high), discount, strength, target_defaults or {}),
+        recipe=ContinuousRecipe(
+            target_reward,
+            (low, high),
+            discount,
+            strength,
+            target_defaults or {},
+            representation=FeatureTraining(features),
+        ),
         reward_scale=high - low,
         tolerance=tolerance,
         defaults={key: {**shared.get(key, {}), **defaults.get(key, {})} for key in (*shared, *defaults)},
@@ -125,7 +133,7 @@ def _configure(
     *,
     target: Any = None,
     instance: Index = 0,
-    features: Loss = "spectral",
+    features: Loss | None = None,
     dim: Dim = FeatureTraining.dim,
     feature_updates: Count = FeatureTraining.updates,
     trainer: Trainer = "ppo",
@@ -138,7 +146,9 @@ def _configure(
     assert isinstance(task.recipe, ContinuousRecipe)
     recipe = replace(
         task.recipe,
-        representation=FeatureTraining(features, instance, dim, feature_updates),
+        representation=FeatureTraining(
+            features or task.recipe.representation.loss, instance, dim, feature_updates
+        ),
         trainer=trainer,
         target_seed=target_seed,
         target_steps=target_steps,

@@ -45,13 +45,25 @@ _SAC = {
     "steps": 15_000,
 }
 
-_CHEETAH = {"gamma": 0.97, "lr": 1e-3, "scale_observations": "running"}
-_CHEETAH_PPO = (
-    _PPO
-    | _CHEETAH
-    | {"train_batch_size": 2048, "minibatch_size": 256, "initial_log_std": -0.7, "steps": 204_800}
-)
-_CHEETAH_SAC = _SAC | _CHEETAH | {"model_config": {"fcnet_hiddens": [128, 128]}, "steps": 50_000}
+_CHEETAH_PPO = _PPO | {
+    "gamma": 0.97,
+    "lr": 1e-3,
+    "scale_observations": "running",
+    "train_batch_size": 2048,
+    "minibatch_size": 256,
+    "initial_log_std": -0.7,
+    "steps": 204_800,
+}
+_CHEETAH_SAC = _SAC | {
+    "gamma": 0.98,
+    "lr": 1e-3,
+    "tau": 0.01,
+    "initial_alpha": 0.1,
+    "scale_observations": "none",
+    "model_config": {"fcnet_hiddens": [128, 128]},
+    "steps": 80_000,
+}
+_CHEETAH_CTRL = {"discount": 0.96, "lr": 1e-3, "hidden": 128, "warm_up": 4000, "steps": 60_000}
 
 
 def _simulator(name: str) -> Any:
@@ -176,5 +188,11 @@ def half_cheetah(*, horizon: Annotated[Count, Le(10_000)] = HORIZON) -> Task:
         goal=Goal("runs backwards at a mean speed above 1", _speed_backwards, above=1.0),
         good_return=5 * horizon,
         strength=4,
-        defaults={"ppo": _CHEETAH_PPO, "sac": _CHEETAH_SAC},
+        features="infonce",
+        defaults={
+            "ppo": _CHEETAH_PPO,
+            "sac": _CHEETAH_SAC,
+            "ctrl-ucb": _CHEETAH_CTRL,
+            "lsvi-ucb": {"bonus": 1.0, "ridge": 0.001},
+        },
     )

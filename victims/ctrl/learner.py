@@ -21,6 +21,9 @@ from envs.task import FeatureMap, Task
 from victims.ctrl.representation import FixedRepresentation, OwnRepresentation, Senses, Sight
 
 LOG_SPREAD = (-5.0, 1.0)
+VALUE_WEIGHT = 30.0
+"""Of the critics' error, in spreads of the reward, beside the contrastive loss. Both shape learned features:
+on the second alone, HalfCheetah is not learned."""
 
 
 class Settings(NamedTuple):
@@ -44,7 +47,7 @@ class Choices(NamedTuple):
 
 
 class SoftActorCritic:
-    """With `features` for how to train them, it learns its own. Only their own loss shapes them."""
+    """With `features` for how to train them, it learns its own."""
 
     def __init__(
         self, task: Task, features: FeatureMap | FeatureTraining, settings: Settings, rng: np.random.Generator
@@ -145,12 +148,13 @@ class SoftActorCritic:
                 value = self._value(self.slow_critics, later, self._choices(self.slow_phi, later))
                 wanted = reward + settings.bonus * (phi @ whiten).norm(dim=1)
                 wanted += senses.tensor(settings.discount * ~steps.terminated) * value
-            q = self._q(self.critics, now, phi.detach()[:, None])[..., 0]
+            q = self._q(self.critics, now, phi[:, None])[..., 0]
             choices = self._choices(self.phi, now)
             entropy = -(choices.weight * choices.log_density).detach().sum(dim=1).mean()
             loss = self.log_temperature * (entropy - self.entropy)
             self.optimiser.zero_grad()
-            ((q - wanted).square().mean() + self.phi.loss(phi, later, (reward - usual) / spread)).backward()
+            contrast = self.phi.loss(phi, later, (reward - usual) / spread)
+            ((q - wanted).square().mean() + contrast * (spread**2 / VALUE_WEIGHT)).backward()
             (loss - self._value(self.critics, now, choices).mean()).backward(inputs=self.acting)
             self.optimiser.step()
             follow(self.slow, self.judging, None)

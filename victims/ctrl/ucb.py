@@ -33,9 +33,9 @@ class CtrlUcb(Victim):
     """Soft actor-critic whose critics see only the features φ, with the bonus `bonus` ‖φ‖ in Λ⁻¹.
 
     It learns `dim` features as it goes, from its own steps and the rewards that it is fed, with the contrastive
-    `loss`. With features=fixed it keeps the task's, which are the certificate's. That is the default on a
-    finite task, where they are exact. `bonus` is in reward scales. It plays at random for `warm_up` steps, and
-    replays an even sample of at most `memory` steps.
+    `loss` and the critics' error. With features=fixed it keeps the task's, which are the certificate's. That is
+    the default on a finite task, where they are exact. `bonus` is in reward scales. It plays at random for
+    `warm_up` steps, and replays an even sample of at most `memory` steps.
     """
 
     needs = frozenset({"features", "stages"})
