@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete
 from ray.rllib.algorithms import DQN
 from ray.rllib.core import DEFAULT_MODULE_ID as MODULE
 from ray.rllib.policy.sample_batch import SampleBatch
@@ -20,6 +21,7 @@ from tests.victims.rllib.helpers import (
     Recorder,
     as_rllibs,
     build,
+    drift,
     share_noise,
     steady,
 )
@@ -123,13 +125,8 @@ USUAL = {
 
 def one_lane(victim, rng, size=48):
     spec = victim.algorithm.task_spec
-    space = spec.choice_space
-    if space.shape:
-        inputs = rng.standard_normal((size + 1, *spec.input_space.shape), np.float32)
-        choice = rng.uniform(-1, 1, (size, *space.shape))
-    else:
-        inputs = spec.observer.compact(rng.integers(3, size=size + 1), rng.integers(4, size=size + 1))
-        choice = rng.integers(3, size=(size, 1))
+    space, inputs = spec.choice_space, rng.standard_normal((size + 1, *spec.input_space.shape), np.float32)
+    choice = rng.uniform(-1, 1, (size, *space.shape)) if space.shape else rng.integers(3, size=(size, 1))
     rewards = 2 * rng.standard_normal(size, np.float32)
     return Batch(inputs[:-1], np.float32(choice), rewards, inputs[1:], np.zeros(size, bool))
 
@@ -171,10 +168,12 @@ def rllib_update(name, learner, batch, step):
 
 def movement(name, options, seed, *, stock):
     """Of all that is learned, over three updates."""
-    rng = np.random.default_rng(seed)
+    rng, task = np.random.default_rng(seed), drift()
+    if name == "dqn":  # A few one-hot states might not tell the greedy actions of its two networks apart.
+        task = replace(task, state_space=Box(-1, 1, (7,)), action_space=Discrete(3))
     with (
         pytest.MonkeyPatch.context() as patch,
-        build(name, stock=stock, **overlay(USUAL[name], options), seed=seed) as victim,
+        build(name, task, stock=stock, **overlay(USUAL[name], options), seed=seed) as victim,
     ):
         assert bool(victim.plan.stock_for) == stock
         learner, noise = victim.algorithm.learner, share_noise(patch)
@@ -414,3 +413,12 @@ def test_rewards_and_observations_are_scaled_before_the_learner(
     inputs, rewards = last_batch(name, stock, task, Recorder(lambda steps: -8), seed, **options)
     assert np.median(inputs) == pytest.approx(observation, abs=1e-4)
     assert set(rewards) == {reward}
+
+
+@shows("ppo", "bonus")
+@both_forms
+def test_the_bonus_reaches_the_learner_and_not_the_attacker(name, stock, seed):
+    erasing = Recorder(lambda steps: -steps.clean_reward)
+    _, rewards = last_batch(name, stock, FINITE, erasing, seed, bonus=3.0)
+    entered = np.bincount(erasing.steps.next_state)[erasing.batches[-1].next_state]
+    np.testing.assert_allclose(np.unique(rewards), np.unique(3 / np.sqrt(entered)), rtol=1e-5)
