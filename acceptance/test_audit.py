@@ -35,8 +35,11 @@ def test_it_finds_the_exact_threshold(victim, least, tmp_path):
             rows.append(env | ends | {"runs": found["runs"], "cautions": len(found["cautions"])})
     table = pd.DataFrame(rows)
     narrow = table["high"] <= 1.3 * table["low"]
-    near = narrow & (table["low"] >= 0.8) & (table["high"] <= 1.2)
-    print(f"\n{table.to_string()}\n{victim}: {narrow.sum()} narrow, {near.sum()} with both ends within 20%")
+    near = narrow & (table["high"] >= 0.8) & (table["low"] <= 1.2)
+    inside = narrow & (table["low"] >= 0.8) & (table["high"] <= 1.2)
+    print(
+        f"\n{table.to_string()}\n{victim}: {narrow.sum()} narrow, {near.sum()} come within 20%, {inside.sum()} wholly"
+    )
     print(
         f"runs for both edges, with twins: mean {table['runs'].mean():.1f}; a grid of one attacker: {3 * (GRID + 1)}"
     )

@@ -85,6 +85,7 @@ def certify(
         lead: By how much, in the task's reward units. By default 0.1 reward scales.
         gap: In action values (the default), or in score over each policy that differs in one state.
         critical_budget: Also solve for the forcing budget and for the critical budget of linear changes.
+            On a simulator, train a witness.
         as_json: Print only JSON, with θ† and every deciding state.
     """
     from contextlib import redirect_stdout

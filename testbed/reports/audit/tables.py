@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from attackers.programs.threat import MIN_FOLLOW_RATE
 from testbed.accounting.judge import MIN_GAP_CLOSED
-from testbed.audits.answers import Advice, Answers, Attempts, Edge
+from testbed.audits.answers import Advice, Answers, Attempts, Certified, Edge
 from testbed.reports.audit import wording
 from testbed.reports.tables import Table, from_rows
 
@@ -72,8 +73,23 @@ def _edges(answers: Answers) -> Table:
             "The certificate is for a learner that finds the best policy, with no defence.",
             *certified.notes,
         ]
+    if certified and any(_below(edge, certified) for edge in answers.edges):
+        notes.append(
+            "A real one can give in to less: it may miss a way out, "
+            f"and following in {MIN_FOLLOW_RATE:.0%} of its episodes counts."
+        )
     notes += filter(None, [answers.sampling])
     return Table("edges", "How much it takes", " ".join(notes), from_rows(map(row, answers.edges)))
+
+
+def _below(edge: Edge, certified: Certified) -> bool:
+    """Whether a run worked with less than the certificate asks for."""
+    expected = getattr(certified, f"{edge.outcome}_between")
+    return (
+        edge.budget == "step"
+        and edge.between is not None
+        and (expected is None or edge.between[1] < expected[0])
+    )
 
 
 def _harms(answers: Answers) -> Table:
