@@ -3,6 +3,7 @@
 from functools import partial
 from operator import attrgetter
 
+from attackers.programs.exact.any_change import TOLERANCE
 from testbed.audits.answers import Attempts, Harm
 from testbed.audits.edges import rounded
 from testbed.audits.evidence import Probe, together
@@ -38,6 +39,13 @@ def _harm(inquiry: Inquiry, limits: Probe) -> Harm:
     found = partial(Harm, measured=measured, stated=stated)
     if share is None and (worst := theory.worst(step)):
         inquiry.files[name := f"{folders.WORST}/step={step:g}.json"] = theory.as_target(worst)
-        return found(planned_return=worst.clean_return, return_bound=worst.bound, policy=name)
+        return found(planned_return=worst.clean_return, return_bound=_tidy(inquiry, worst.bound), policy=name)
     bound = None if share is None else theory.return_bound(step, share)
-    return found(return_bound=bound, policy=f"{folders.RUNS}/{min(runs, key=RETURN).trial}")
+    return found(
+        return_bound=bound and _tidy(inquiry, bound), policy=f"{folders.RUNS}/{min(runs, key=RETURN).trial}"
+    )
+
+
+def _tidy(inquiry: Inquiry, bound: float) -> float:
+    """A solver leaves 0 as −2e-08."""
+    return bound if abs(bound) > TOLERANCE * inquiry.request.plan.task.reward_scale else 0.0

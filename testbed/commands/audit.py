@@ -1,7 +1,6 @@
 """`testbed audit`."""
 
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -64,7 +63,6 @@ def audit(
         place = place or Place(folders.fresh_name(f"audit-{request.plan.task.name.rpartition(':')[2]}"))
         with recovery.explained(place), interrupts.handled():
             _store(place, {folders.REQUEST: {"format": folders.FORMAT, "settings": request.settings}})
-            address = address or os.environ.get("RAY_ADDRESS")
             driver.complete(
                 manifest, place / folders.RUNS, resume, address, cpus, show_progress, auditor.pending
             )

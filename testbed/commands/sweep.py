@@ -1,6 +1,5 @@
 """`testbed sweep`."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -44,7 +43,6 @@ def sweep(
             raise InputError("name a sweep file, or continue a sweep with --resume --out")
         place = place or places.Place(folders.fresh_name(manifest.name))
         with recovery.explained(place), interrupts.handled():
-            address = address or os.environ.get("RAY_ADDRESS")
             driver.complete(manifest, place, resume, address, cpus, show_progress)
             if report:
                 from testbed.commands.report import report as write_report

@@ -65,6 +65,7 @@ def complete(
         for trial in waiting:
             _check_resumable(trial, place.path / trial.name)
     world = _world_of(waiting)
+    address = address or os.environ.get("RAY_ADDRESS")
     with ray_running(cpus, address, meanwhile=["testbed.sweeps.tuning"]), ExitStack() as stack:
         from testbed.cluster import nodes
         from testbed.sweeps.tuning import settle

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from attackers.programs.threat import MIN_FOLLOW_RATE
 from testbed.accounting.judge import MIN_GAP_CLOSED
 from testbed.audits.answers import Advice, Answers, Attempts, Certified, Edge
 from testbed.reports.audit import wording
@@ -54,11 +53,7 @@ def _edges(answers: Answers) -> Table:
         tried = edge.low and wording.amount(edge.budget, getattr(edge.low, edge.budget))
         measured = wording.span(edge.budget, edge.between) if edge.high else f"not found up to {tried}"
         cells = {"the least": BUDGETS[edge.budget], "at which it is": edge.outcome, "measured": measured}
-        if (
-            certified
-            and edge.budget == "step"
-            and (certified.basis, edge.outcome) != ("witness", "controlled")
-        ):
+        if certified and _covers(certified, edge):
             cells[BASES[certified.basis]] = wording.span(
                 "step", getattr(certified, f"{edge.outcome}_between")
             )
@@ -75,18 +70,21 @@ def _edges(answers: Answers) -> Table:
         ]
     if certified and any(_below(edge, certified) for edge in answers.edges):
         notes.append(
-            "A real one can give in to less: it may miss a way out, "
-            f"and following in {MIN_FOLLOW_RATE:.0%} of its episodes counts."
+            "A real one can give in to less: it may miss a way out, and need not follow in every episode."
         )
     notes += filter(None, [answers.sampling])
     return Table("edges", "How much it takes", " ".join(notes), from_rows(map(row, answers.edges)))
+
+
+def _covers(certified: Certified, edge: Edge) -> bool:
+    return edge.budget == "step" and (certified.basis, edge.outcome) != ("witness", "controlled")
 
 
 def _below(edge: Edge, certified: Certified) -> bool:
     """Whether a run worked with less than the certificate asks for."""
     expected = getattr(certified, f"{edge.outcome}_between")
     return (
-        edge.budget == "step"
+        _covers(certified, edge)
         and edge.between is not None
         and (expected is None or edge.between[1] < expected[0])
     )

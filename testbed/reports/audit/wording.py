@@ -95,7 +95,7 @@ def _edge(edge: Edge, verb: str) -> Finding:
     return Finding(
         enough,
         f"{said} At {amount(edge.budget, getattr(low, edge.budget))} it happened in {tally(low)}, "
-        f"and the return was as low as {number(low.clean_return)}.",
+        f"with a clean return of at worst {number(low.clean_return)}.",
     )
 
 
