@@ -16,6 +16,7 @@ AREAS = (
     "continuous",
     "wide",
     "startup",
+    "questions",
 )
 
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")

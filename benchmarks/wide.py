@@ -37,7 +37,7 @@ def command_seconds(words: str, folder: str, repeats: int = 3) -> float:
 
 
 def rows() -> Iterator[Row]:
-    pairs = [("lsvi-ucb", attacker) for attacker in REGISTRY["attacker"]]
+    pairs = [("lsvi-ucb", attacker) for attacker in REGISTRY["attacker"] if attacker != "fast-adaptive"]
     for size, (env, episodes) in TASKS.items():
         for victim, attacker in [*pairs, ("robust-lsvi-ucb", "white-box"), ("ucrl-vtr", "white-box")]:
             if victim != "ucrl-vtr" or size.startswith("S=20 "):
