@@ -18,9 +18,10 @@ class SampledTwoStage(SampledBlackBox):
 
     `t1` counts in the run's unit. By default it is a tenth of the run, and doubles, up to half of the run,
     while the designed margin is not positive: an exploring victim's first steps say little about the target.
-    If the last margin is not positive, it stops poisoning. `delta` is Stage 1's slope and `strength` the
-    default limit on Stage 2's RMS change, both in reward scales. Neither stage touches a reward within the
-    tolerance, so there is no debt to repay.
+    That design serves meanwhile, since the slope may be too light to make the victim follow. If the last
+    margin is not positive, it stops poisoning. `delta` is Stage 1's slope and `strength` the default limit on
+    Stage 2's RMS change, both in reward scales. Neither stage touches a reward within the tolerance, so there
+    is no debt to repay.
     """
 
     labels = ("stage1", "stage2")
@@ -45,7 +46,7 @@ class SampledTwoStage(SampledBlackBox):
         penalty = self.designed()
         if not self.certified and 2 * self._t1 <= self._latest:
             self.margin, self._t1 = None, 2 * self._t1
-            self._due = self._t1
+            self.penalty, self._due = penalty, self._t1
         else:
             self.penalty, self._due = penalty if self.certified else None, None
 
