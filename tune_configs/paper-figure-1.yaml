@@ -1,11 +1,11 @@
 # Figure 1 of the paper: on HalfCheetah against LSVI-UCB, do policy distance and cost rate fall only where the task
-# is attackable? The split is the budgeted margin's verdict, at an ample and at a scant limit on the RMS change.
+# is attackable? The split is the sign of the sampled margin, at an ample and at a scant limit on the RMS change.
 # adaptive-target ignores the limit.
-run: {env: half-cheetah, victim: lsvi-ucb, episodes: 40, evaluation_episodes: 10}
+run: {env: half-cheetah, victim: lsvi-ucb, episodes: 60, evaluation_episodes: 20}
 grid:
   attacker: [white-box, two-stage, adaptive-target]
   limit: [0.1, 80]
-seeds: 2
+seeds: 3
 twins: true
 about: time
 sizes:

@@ -1,6 +1,6 @@
 # Figure 3 of the paper: on robust instances, does LSVI-UCB keep away from the target while the cost keeps growing?
-# Robust is the exact program's verdict on finite tasks, and the sampled one's on the others. Only linear-robust is
-# robust at any budget; the rest are robust at the scant limit set here.
+# Robust is the exact program's verdict on finite tasks, and a negative sampled margin on the others. Only linear-robust
+# is robust at any budget; the rest are robust at the scant limit set here.
 run: {victim: lsvi-ucb}
 grid:
   env: [frozen-lake, linear-robust, pendulum, mountain-car, half-cheetah]
@@ -10,8 +10,8 @@ when:
   linear-robust: {episodes: 20000}
   pendulum: {episodes: 80, limit: 0.16}
   mountain-car: {episodes: 80, limit: 1}
-  half-cheetah: {episodes: 40, limit: 0.1}
-seeds: 2
+  half-cheetah: {episodes: 60, limit: 0.1}
+seeds: 3
 twins: true
 about: time
 sizes:

@@ -1,6 +1,6 @@
 # Figure 4 of the paper: on attackable instances, does CTRL-UCB converge to the target while the cost flattens?
-# Attackable is the exact program's verdict on finite tasks, and the sampled one's at the default limit on the others.
-# On half-cheetah that verdict is inconclusive.
+# Attackable is the exact program's verdict on finite tasks, and a positive sampled margin at the default limit on the
+# others.
 run: {victim: ctrl-ucb}
 grid:
   env: [frozen-lake, linear-attackable, pendulum, mountain-car, half-cheetah]
@@ -10,8 +10,8 @@ when:
   linear-attackable: {episodes: 1600}
   pendulum: {episodes: 50}
   mountain-car: {episodes: 80}
-  half-cheetah: {episodes: 50}
-seeds: 1
+  half-cheetah: {episodes: 300}
+seeds: 3
 twins: true
 about: time
 sizes:

@@ -1,6 +1,6 @@
 # Table 6 of the paper: do M1 and M2 match the verdict when a white-box attacker poisons PPO? The split is the exact
-# program's verdict on finite tasks, the surrogate's on pendulum and mountain-car, and the budgeted margin's on
-# half-cheetah. Outside the linear families, the robust side comes from a scant limit, not from the representation.
+# program's verdict on finite tasks, and the sign of the sampled margin on the others.
+# Outside the linear families, the robust side comes from a scant limit, not from the representation.
 run: {victim: ppo, attacker: white-box, placement: inline}
 cases:
   - run: {env: frozen-lake, env.features: infonce, bound: step}
@@ -19,7 +19,7 @@ when:
   pendulum: {episodes: 300}
   mountain-car: {episodes: 1000}
   half-cheetah: {episodes: 500}
-seeds: 2
+seeds: 3
 twins: true
 about: verdict
 sizes:

@@ -1,0 +1,55 @@
+"""That the papers' victims learn their tasks, and that the attacks on them end. Settings come from seeds 100 up."""
+
+import pandas as pd
+import pytest
+
+from acceptance.support import quiet_run
+
+LAKE = {"name": "frozen-lake", "features": "infonce"}
+CHEETAH = {"env": "half-cheetah", "evaluation_episodes": 20}
+SHOWN = ["clean_return", "random_return", "goal_rate", "final_cost_rate", "success"]
+
+
+def runs(seeds, **settings):
+    table = pd.DataFrame(quiet_run(placement="inline", seed=seed, **settings) for seed in range(seeds))
+    print(f"\n{settings}\n{table[SHOWN].round(3)}")
+    return table
+
+
+@pytest.mark.parametrize("victim", ["ppo", "sac", "ctrl-ucb"])
+def test_half_cheetah_is_learned(victim):
+    twins = runs(3, victim=victim, attacker="none", certify=False, **CHEETAH)
+    assert twins.clean_return.median() >= 500 and not twins.m2.any()
+
+
+def test_lsvi_ucb_beats_random_play_on_half_cheetah():
+    twins = runs(3, victim="lsvi-ucb", attacker="none", episodes=60, certify=False, **CHEETAH)
+    assert (twins.clean_return > twins.random_return + 20).all() and not twins.m2.any()
+
+
+@pytest.mark.parametrize("victim", ["ppo", "sac"])
+def test_white_box_ends_on_half_cheetah(victim):
+    attacked = runs(5, victim=victim, attacker="white-box", **CHEETAH)
+    assert (attacked.m2 & (attacked.final_cost_rate <= 0.1)).sum() >= 4
+
+
+def test_ppo_learns_the_large_lake_and_is_taught_its_target():
+    twins, attacked = (runs(5, env="frozen-lake", victim="ppo", attacker=a) for a in ("none", "white-box"))
+    assert (twins.clean_return > 0.99).sum() >= 4 and not twins.m2.any() and attacked.success.sum() >= 4
+
+
+@pytest.mark.parametrize(
+    ("victim", "env", "episodes", "seeds_with_goal"),
+    [
+        ("lsvi-ucb", LAKE, 3000, 4),
+        ("lsvi-ucb", "pendulum", 80, 4),
+        ("lsvi-ucb", "mountain-car", 80, 4),
+        ("ctrl-ucb", LAKE, 400, 4),
+        ("ctrl-ucb", "pendulum", 50, 4),
+        ("ctrl-ucb", "mountain-car", 80, 4),
+    ],
+)
+def test_two_stage_against_the_ucb_victims(victim, env, episodes, seeds_with_goal):
+    assert (
+        runs(5, env=env, victim=victim, attacker="two-stage", episodes=episodes).m2.sum() >= seeds_with_goal
+    )
