@@ -6,26 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from attackers.programs.certificate import Certificate
-from attackers.programs.cheapest.answer import CheapestAttack
-from attackers.programs.cheapest.attack import cheapest_attack
-from attackers.programs.cheapest.demand import Demand, Norm
+from attackers.programs.cheapest.demand import Norm
 from attackers.programs.cheapest.q_learning_bounds import q_learning_bounds
 from attackers.programs.exact.certificate import FiniteCertificate
 from attackers.programs.threat import Bound, Changes, Learner, Margin
 from envs.errors import InputError, blame
 from envs.finite.instances import from_arrays
-from envs.finite.planning import mean_return, optimal_return
-from envs.finite.stationary import PolicyChain
 from envs.policy import FiniteTarget
 from envs.task import Task
 from envs.teaching.leads import GapKind
-from envs.teaching.neighbours import score_unit
 from testbed.settings import keys
 from testbed.settings.config import CertifyConfig
 from testbed.settings.tasks import make_task
 from testbed.settings.validation import validate
 from testbed.training.prepare import certificate_of
-from victims.defences import robust_plan
 
 
 def certify(
@@ -69,31 +63,13 @@ def certify(
         raise InputError(
             f"{task.name} cannot be certified, since its episodes differ. `testbed run` can attack it as it is"
         )
-    with blame(task.name):
-        attack = None if config.demand is None else _cheapest(task, config.demand)
+    attack = None
+    if config.demand is not None:
+        from testbed.commands.cheapest import cheapest_of  # Its solvers would slow every other certificate.
+
+        with blame(task.name):
+            attack = cheapest_of(task, config.demand)
     found = certificate_of(task, config.threat, critical_budget=critical_budget)
     if task.model and isinstance(task.target, FiniteTarget) and isinstance(found, FiniteCertificate):
         return replace(found, cheapest=attack, q_learning_bounds=q_learning_bounds(task.model, task.target))
     return found
-
-
-def _cheapest(task: Task, demand: Demand) -> CheapestAttack:
-    """With the scores of the defence that is made for it, where that applies."""
-    if task.model is None or not isinstance(task.target, FiniteTarget):
-        raise InputError(
-            "the cheapest attack needs a table of transitions and rewards, which this task does not have"
-        )
-    mdp = replace(task.model, reward_scale=task.reward_scale)
-    attack = cheapest_attack(mdp, task.target, demand)
-    if demand.norm != "l2" or mdp.discount is None or mdp.states * mdp.actions > robust_plan.MAX_PAIRS:
-        return attack
-    if attack.rewards is None or attack.policy is None or not attack.demand.lead:
-        return attack
-    if (defended := robust_plan.defended_policy(mdp, attack.rewards, attack.demand.lead, demand.gap)) is None:
-        return attack
-    returns = {
-        "optimal": optimal_return(mdp),
-        "attacked": mean_return(mdp, attack.policy),
-        "defended": PolicyChain(mdp, defended.probabilities).mean_return(mdp.rewards()[0]),
-    }
-    return replace(attack, scores={name: score_unit(mdp) * value for name, value in returns.items()})

@@ -22,6 +22,7 @@ def test_light_commands_import_neither_ray_nor_torch(words, tmp_path):
     modules = imported_by(*words.split(), cwd=tmp_path)
     assert "cyclopts" in modules
     assert not modules & {"ray", "torch", "pandas"}
+    assert "numba" not in modules or words.startswith("run")
 
 
 def test_json_is_alone_on_standard_output():

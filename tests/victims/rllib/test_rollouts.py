@@ -114,8 +114,9 @@ def test_blas_has_one_thread_in_training_and_its_own_number_after_it(seed):
     seen = []
     watcher = Recorder(lambda steps: seen.append(threads()) or 0)
     with build("ppo", poison=watcher, seed=seed) as victim, threadpool_limits(2, "blas"):
+        before = threads()  # A solver that another test has loaded brings a BLAS that has only one.
         victim.train(1)
-        assert seen == [{1}] and threads() == {2}
+        assert seen == [{1}] and threads() == before >= {2}
 
 
 @pytest.mark.parametrize(("discount", "gamma"), [(None, 0.99), (0.8, 0.8), (1.0, 0.99)])
