@@ -91,9 +91,11 @@ def check(table):
     assert len(measured) >= 20 and targets.simulator.nunique() == 4 and not twins["twin_goal"]
     assert measured.max() >= 30 * measured.min()
     shares = {outcome: agreement(table, outcome) for outcome in ("m2", "success")}["m2"]
-    assert table.m2[table.beats].mean() <= 0.05
-    # If this fails, the witness has become good enough for a verdict.
-    assert shares[WITNESS] < max(0.9, shares[HINDSIGHT] + 0.1)
+    beaten = table.m2[table.beats].mean()
+    # Another processor trains other targets, so the docs' figures are held to about the width of their intervals.
+    assert shares[WITNESS] >= 0.85 and beaten <= 0.13
+    earns_the_name = shares[WITNESS] >= max(0.9, shares[HINDSIGHT] + 0.1) and beaten <= 0.05
+    assert not earns_the_name
 
 
 def agreement(table, outcome):

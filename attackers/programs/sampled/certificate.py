@@ -140,7 +140,7 @@ class SampledCertificate(Certificate):
         if self.margin is None:
             return []
         lines = [
-            f"The white-box penalty on the features, with an RMS of at most {self._amount(self.limit or 0)}",
+            f"The white-box penalty, with an RMS of at most {self._amount(self.limit or 0)}",
             f"  Margin over one deviation, per unit of action distance: {self.margin}",
         ]
         if self.linear_critical_budget is not None:
