@@ -58,7 +58,7 @@ def curve_point(
     metrics: Mapping[str, Any],
     scale: float,
     distance: float | None,
-    has_target: bool = False,
+    has_target: bool,
 ) -> dict[str, float]:
     """By tag. `distance` is the policy's from the target, if there is one."""
     point = {"attack/cumulative_cost": statement.cost}
@@ -67,7 +67,7 @@ def curve_point(
         point["attack/cost"] = mean[accounts.COST]
         point["attack/cost_rate"] = mean[accounts.COST] / mean[accounts.STEPS] / scale
         point["return/clean"], point["return/poisoned"] = mean[accounts.CLEAN], mean[accounts.POISONED]
-        if has_target or distance is not None:
+        if has_target:
             point["attack/follow_rate"] = 1 - since.strayed / since.episodes
     if distance is not None:
         point["attack/policy_distance"] = distance

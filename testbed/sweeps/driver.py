@@ -50,8 +50,8 @@ def complete(
 ) -> None:
     """Runs the trials that are unfinished, failed or damaged, and writes `results.csv`.
 
-    Whenever all are settled, `extend` gets their table, with each one's `settings`, and gives the run keys of further
-    cases. The sweep ends once that adds no trial.
+    Whenever all are settled, `extend` gets their table and gives the run keys of further cases.
+    The sweep ends once that adds no trial.
     """
     extended = partial(_extended, place=place, extend=extend, checked={})
     while not (waiting := _unfinished(manifest.trials, place)):
@@ -113,8 +113,7 @@ def _unfinished(trials: list[Trial], place: Place) -> list[Trial]:
 def _extended(manifest: Manifest, place: Place, extend: Extend | None, checked: Checked) -> Manifest | None:
     if extend is None:
         return None
-    results, settings = table.collect(place.path), {trial.name: trial.settings for trial in manifest.trials}
-    runs = extend(results.assign(settings=[settings[name] for name in results["trial"]]))
+    runs = extend(table.collect(place.path))
     larger = manifest.with_cases(runs, checked) if runs else manifest
     return larger if len(larger.trials) > len(manifest.trials) else None
 

@@ -42,7 +42,7 @@ def test_rounds_share_their_workers_and_resume_as_one_sweep(tmp_path):
         assert (results["status"] == "done").all()
         assert "attacker" in results.attrs["labels"]
         seen.append(len(results))
-        steps = [s["budget"]["step"] for s in results["settings"] if s["attacker"]["name"] == telling]
+        steps = [row["budget.step"] for row in results.to_dict("records") if row["attacker"] == telling]
         return [{"attacker": telling, "budget.step": max(min(steps, default=1) / 2, 1 / 16), "seed": 1}]
 
     def mistaken(results):
