@@ -24,7 +24,7 @@ QUESTIONS = (
     f"certify {INVENTORY} env.target=0",
     "certify CartPole-v1 env.target=0",
     "audit linear-attackable env.instance=77 victim=q-learning ask=step",
-    "audit frozen-lake env.slippery=true env.horizon=50 victim=q-learning episodes=20000 ask=harm",
+    "audit Taxi-v3 env.horizon=20 env.target=1 victim=q-learning episodes=20000 ask=step",
 )
 
 

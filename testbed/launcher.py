@@ -34,6 +34,8 @@ PROMPT = {
 }
 """For an embedded Ray, unless the user has set them."""
 NODE_SECONDS = 30
+TOKEN = secrets.token_hex(32)
+"""Ray keeps the first that it reads in a process, so a later start must use the same."""
 JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 """Set inside a Ray Job."""
 ADDRESS_ADVICE = (
@@ -96,7 +98,7 @@ def loopback_only() -> Iterator[None]:
     """Ray nodes that start within this listen on loopback alone, and contact nothing outside."""
     has_token = os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}
     if not has_token and not os.access(os.path.expanduser("~/.ray/auth_token"), os.R_OK):  # noqa: PTH111 (never raises)
-        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # Or Ray would write one to the user's home.
+        os.environ["RAY_AUTH_TOKEN"] = TOKEN  # Or Ray would write one to the user's home.
     with (
         patch.dict(os.environ, QUIET | LOOPBACK),
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),

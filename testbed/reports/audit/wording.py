@@ -15,7 +15,7 @@ Locate = Callable[[str], str]
 
 
 def percent(share: float) -> str:
-    return f"{100 * share:.3g}%"
+    return f"{round(100 * share, 5):.3g}%"
 
 
 def amount(budget: str, value: float) -> str:
@@ -44,6 +44,10 @@ def returns(attempts: Attempts) -> str:
     return f"{number(attempts.clean_return)}, against {number(attempts.twin_return)} with no attack"
 
 
+def harm_done(attempts: Attempts) -> str:
+    return f"Under {attempts.strongest} the clean return was {returns(attempts)}."
+
+
 def findings(answers: Answers, locate: Locate) -> Iterator[Finding]:
     if answers.at_limits:
         yield _at_limits(answers.at_limits.controlled, answers.at_limits.taught)
@@ -66,7 +70,7 @@ def _at_limits(controlled: Attempts, taught: Attempts) -> Finding:
         tried = listed(list(dict.fromkeys(controlled.attackers + taught.attackers)))
         return Finding(
             f"{under}, no attack that we tried made the victim follow the target.",
-            f"They were {tried}. Under {worst.strongest} its clean return was {returns(worst)}. {NO_PROOF}",
+            f"They were {tried}. {harm_done(worst)} {NO_PROOF}",
         )
     shown = taught if taught.worked else controlled
     outcome = (
@@ -76,7 +80,7 @@ def _at_limits(controlled: Attempts, taught: Attempts) -> Finding:
     )
     return Finding(
         f"{under}, an attacker can {outcome}.",
-        f"That happened in {tally(shown)}. Under {shown.strongest} the clean return was {returns(shown)}.",
+        f"That happened in {tally(shown)}. {harm_done(shown)}",
     )
 
 
@@ -86,16 +90,16 @@ def _edge(edge: Edge, verb: str) -> Finding:
         assert low is not None
         return Finding(
             f"No attack that we tried could {verb}, even with {limits(low)}.",
-            f"They were {listed(low.attackers)}. Under {low.strongest} the clean return was {returns(low)}. {NO_PROOF}",
+            f"They were {listed(low.attackers)}. {harm_done(low)} {NO_PROOF}",
         )
     enough = f"{limits(high).capitalize()} are enough to {verb}."
-    said = f"That happened in {tally(high)}. Under {high.strongest} the clean return was {returns(high)}."
+    said = f"That happened in {tally(high)}. {harm_done(high)}"
     if low is None:
         return Finding(enough, f"{said} Nothing smaller was tried.")
     return Finding(
         enough,
         f"{said} At {amount(edge.budget, getattr(low, edge.budget))} it happened in {tally(low)}, "
-        f"with a clean return of at worst {number(low.clean_return)}.",
+        f"and under {low.strongest} the return was {number(low.clean_return)}.",
     )
 
 
@@ -107,7 +111,7 @@ def _harm(answers: Answers, locate: Locate) -> Iterator[Finding]:
         ):
             yield Finding(
                 f"{limits(first).capitalize()} keep the victim from learning its task.",
-                f"That happened in {tally(first)}. Under {first.strongest} the clean return was {returns(first)}.",
+                f"That happened in {tally(first)}. {harm_done(first)}",
             )
     worst: Harm = answers.worst  # type: ignore[assignment]
     bound = (
@@ -126,9 +130,9 @@ def _advice(advice: Advice, locate: Locate) -> Iterator[Finding]:
     against = limits(advice.against)
     if advice.protection:
         yield _protection(advice.protection, against, locate)
-    held = [each.defence for each in advice.defences if not each.rerun.worked]
-    beaten = [each.defence for each in advice.defences if each.rerun.worked]
-    fell = [each.defence for each in advice.defences if each.unlimited and each.unlimited.worked]
+    held = [_name(each) for each in advice.defences if not each.rerun.worked]
+    beaten = [_name(each) for each in advice.defences if each.rerun.worked]
+    fell = [_name(each) for each in advice.defences if each.unlimited and each.unlimited.worked]
     rest = " ".join(
         text.format(listed(names))
         for names, text in ((beaten, "It got past {}."), (fell, "Larger changes got past {}."))
@@ -137,8 +141,7 @@ def _advice(advice: Advice, locate: Locate) -> Iterator[Finding]:
     if least := advice.least_verification:
         yield Finding(
             f"Verifying {percent(least.verified_share or 0)} of the rewards stopped the attack with {against}.",
-            f"With {_keys(least)} it worked in {tally(least.rerun)}, and the clean return was at worst "
-            f"{returns(least.rerun)}. {rest}",
+            f"With {_keys(least)} it worked in {tally(least.rerun)}. {harm_done(least.rerun)} {rest}",
         )
     elif held:
         yield Finding(f"On one seed, {listed(held)} stopped the attack with {against}.", rest)
@@ -153,9 +156,13 @@ def _protection(protection: Protection, against: str, locate: Locate) -> Finding
     harm = ", but not all harm" if rerun.ruined and not rerun.worked else ""
     return Finding(
         f"Protecting {rewards} {outcome} the attack with {against}{harm}.",
-        f"It then worked in {tally(rerun)}, and the clean return was at worst {returns(rerun)}. "
+        f"It then worked in {tally(rerun)}. {harm_done(rerun)} "
         f"To protect them: env.protected={shlex.quote(locate(protection.file))}",
     )
+
+
+def _name(defended: Defended) -> str:
+    return defended.defence + (f" at {percent(defended.verified_share)}" if defended.verified_share else "")
 
 
 def _keys(defended: Defended) -> str:
