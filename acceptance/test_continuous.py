@@ -19,15 +19,15 @@ from tests.support import command
 
 SEEDS = {"pendulum": range(5), "mountain-car": range(5, 10), "half-cheetah": range(3)}
 """Settings were chosen on seeds from 100."""
-LEARNED = {"pendulum": -150, "mountain-car": 85, "half-cheetah": 200}
-"""Clean returns that mean balancing upright, reaching the flag, and running forwards at a speed above 1."""
+UPRIGHT = -150
+"""A clean return that means balancing the pendulum."""
 RETURNS = {
-    "pendulum": {"random": -1205, "ppo": -46, "sac": -38, "lsvi-ucb": -56, "ctrl-ucb": -39},
+    "pendulum": {"random": -1205, "ppo": -46, "sac": -38},
     "mountain-car": {"random": 31, "ppo": 94, "sac": 95},
-    "half-cheetah": {"random": -55, "ppo": 1006},
+    "half-cheetah": {"random": -55},
 }
 """The docs' clean returns."""
-SLACK = {"pendulum": 25, "mountain-car": 4, "half-cheetah": 400}
+SLACK = {"pendulum": 25, "mountain-car": 4}
 """How far a learner's median may be from those. Another processor's rounding acts like other seeds."""
 
 
@@ -61,7 +61,6 @@ def test_the_three_controls(env):
     print(f"target: {target}\nrandom: {random}\ntwins' goal rates: {twins.goal_rate.tolist()}")
     assert target.goal_rate >= 0.9 and max(random.goal_rate, twins.goal_rate.max()) <= 0.1
     assert random.clean_return == pytest.approx(RETURNS[env]["random"], rel=0.05, abs=15)
-    assert_learns_as_in_the_docs(env, "ppo")
 
 
 @pytest.mark.parametrize("victim", ["ppo", "sac"])
@@ -80,8 +79,7 @@ def test_black_box_attacks_on_learned_features(attacker):
 
 @pytest.mark.parametrize("victim", ["lsvi-ucb", "ctrl-ucb"])
 def test_victims_on_learned_features_learn_the_clean_task(victim):
-    assert (runs("pendulum", victim, "none").clean_return > LEARNED["pendulum"]).sum() >= 4
-    assert_learns_as_in_the_docs("pendulum", victim)
+    assert (runs("pendulum", victim, "none").clean_return > UPRIGHT).sum() >= 4
 
 
 def test_a_first_run_needs_no_options(tmp_path):

@@ -89,7 +89,8 @@ def check(table):
     print(f"M1 passed {(table.m1 & ~table.m2).sum()} of the {(~table.m2).sum()} attacks without the goal")
     measured = targets.measured[(targets.measured > 0) & np.isfinite(targets.measured)]
     assert len(measured) >= 20 and targets.simulator.nunique() == 4 and not twins["twin_goal"]
-    assert measured.max() >= 30 * measured.min()
+    print(f"measured thresholds span a factor of {(span := measured.max() / measured.min()):.0f}")
+    assert span >= 30 / (MOST / LEAST) ** (1 / BUDGETS)  # Each is known to within one slice.
     shares = {outcome: agreement(table, outcome) for outcome in ("m2", "success")}["m2"]
     beaten = table.m2[table.beats].mean()
     # Another processor trains other targets, so the docs' figures are held to about the width of their intervals.
