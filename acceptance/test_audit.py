@@ -1,6 +1,6 @@
 """Does an audit find the exact threshold, in few runs? And does it serve a new user's own environment?
 
-The search was developed on instances 1000 and up, and on `examples/shop.py`.
+The search was developed on invented outcomes, on a two-armed bandit and on `examples/shop.py`.
 """
 
 import json
