@@ -9,7 +9,7 @@ cases:
   - run: {env: pendulum}
     grid: {limit: [0.16, 8]}
   - run: {env: mountain-car}
-    grid: {limit: [1, 50]}
+    grid: {limit: [0.3, 50]}
   - run: {env: half-cheetah}
     grid: {limit: [0.1, 80]}
 when:
