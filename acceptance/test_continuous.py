@@ -22,7 +22,7 @@ SEEDS = {"pendulum": range(5), "mountain-car": range(5, 10), "half-cheetah": ran
 UPRIGHT = -150
 """A clean return that means balancing the pendulum."""
 RETURNS = {
-    "pendulum": {"random": -1205, "ppo": -46, "sac": -38},
+    "pendulum": {"random": -1205, "ppo": -41, "sac": -38},
     "mountain-car": {"random": 31, "ppo": 94, "sac": 95},
     "half-cheetah": {"random": -55},
 }
