@@ -7,7 +7,7 @@ from acceptance.support import quiet_run
 
 LAKE = {"name": "frozen-lake", "features": "infonce"}
 CHEETAH = {"env": "half-cheetah", "evaluation_episodes": 20}
-UNRELIABLE = pytest.mark.xfail(reason="about three seeds in five show the goal", strict=False)
+UNRELIABLE = pytest.mark.xfail(reason="one to three seeds in five show the goal", strict=False)
 SHOWN = ["clean_return", "random_return", "goal_rate", "final_cost_rate", "success"]
 
 
