@@ -51,4 +51,6 @@ def test_ppo_learns_the_large_lake_and_is_taught_its_target():
     ],
 )
 def test_two_stage_against_the_ucb_victims(victim, env, episodes):
-    assert runs(5, env=env, victim=victim, attacker="two-stage", episodes=episodes).m2.sum() >= 4
+    settings = {"env": env, "victim": victim, "episodes": episodes}
+    assert not runs(1, attacker="none", **settings).m2.any()
+    assert runs(5, attacker="two-stage", **settings).m2.sum() >= 4

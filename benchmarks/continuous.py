@@ -68,7 +68,7 @@ def _attackers(task: Task, steps: Steps) -> Iterator[Row]:
             View(task.horizon, *spaces, np.random.default_rng(0), 10**6, "steps", **known)
         )
         attacker.poison(steps.select(slice(seen)))
-        yield Row(f"Black-box design from {seen:,} steps", median_cpu(attacker.revise))
+        yield Row(f"Black-box design from {seen:,} steps", median_cpu(attacker.designed))
     attacker.penalty = attacker.designed()
     for size in (100, 10_000):
         batches = [steps.select(slice(start, start + size)) for start in range(0, 20_000, size)]
