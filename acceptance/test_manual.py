@@ -12,7 +12,7 @@ import pytest
 from tests.support import ROOT
 from tests.test_docs import blocks, commands
 
-SHORT = {"audit": ["seeds=1", "ask=step"], "run": ["steps=4096"], "sweep": ["seeds=1", "steps=4096"]}
+SHORT = {"audit": ["seeds=1"], "run": ["steps=4096"], "sweep": ["seeds=1", "steps=4096"]}
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 RELEASED = sorted(ROOT.glob("tests/stored/*/manual/*.md"))
 
