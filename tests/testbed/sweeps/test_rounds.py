@@ -34,6 +34,7 @@ def complete(first, folder, extend, resume=False):
     return pd.read_csv(folder / "results.csv")
 
 
+@pytest.mark.long
 def test_rounds_share_their_workers_and_resume_as_one_sweep(tmp_path):
     (tmp_path / "telling.py").write_text(TELLING)
     telling, out, seen = f"{tmp_path}/telling.py:Telling", tmp_path / "out", []
