@@ -25,6 +25,11 @@ class Inquiry:
         """The largest step budget that it tries."""
         return max(rounded(self.theory.ceiling), self.request.step or 0)
 
+    @property
+    def step(self) -> float:
+        """The step budget wherever that is not what is varied: the stated one, or else the largest."""
+        return self.request.step or self.ceiling
+
     def attacks(
         self, aim: portfolio.Aim, changes: Probe | None = None, defence: Probe | None = None
     ) -> list[Probe]:

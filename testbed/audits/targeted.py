@@ -27,7 +27,7 @@ def edges(inquiry: Inquiry, budget: Literal["step", "share"]) -> list[Edge]:
 
 
 def at_limits(inquiry: Inquiry) -> AtLimits:
-    changes = {"budget.step": inquiry.request.step or inquiry.ceiling}
+    changes = {"budget.step": inquiry.step}
     controlled, taught = together(
         partial(inquiry.tried, inquiry.attacks(aim, changes), attrgetter(outcome))
         for outcome, aim in AIMS.items()
@@ -46,9 +46,7 @@ def _steps(inquiry: Inquiry, outcome: Literal["controlled", "taught"]) -> Scale:
 
 def _search(inquiry: Inquiry, scale: Scale, outcome: Literal["controlled", "taught"]) -> EdgeSearch:
     request = inquiry.request
-    attacks = inquiry.attacks(
-        AIMS[outcome], {"budget.step": request.step or inquiry.ceiling, scale.key: None}
-    )
+    attacks = inquiry.attacks(AIMS[outcome], {"budget.step": inquiry.step, scale.key: None})
     return EdgeSearch(
         inquiry.evidence, scale, attacks, request.seeds, attrgetter(outcome), request.config.precision
     )

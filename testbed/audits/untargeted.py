@@ -22,9 +22,7 @@ def harms(inquiry: Inquiry) -> list[Harm]:
     steps = sorted({*(request.config.budgets or usual), *([request.step] if request.step else [])})
     limits: list[Probe] = [{"budget.step": step} for step in steps]
     if request.share is None and not request.config.budgets:
-        limits += [
-            {"budget.step": request.step or inquiry.ceiling, "budget.share": share} for share in SHARES
-        ]
+        limits += [{"budget.step": inquiry.step, "budget.share": share} for share in SHARES]
     elif request.step is None and request.share is not None:
         limits.append({"budget.step": inquiry.ceiling})
     return together(partial(_harm, inquiry, each) for each in limits)
@@ -35,7 +33,7 @@ def _harm(inquiry: Inquiry, limits: Probe) -> Harm:
     runs = inquiry.with_repeats(runs, min(runs, key=RETURN))
     measured = Attempts.of(runs, RUINED)
     theory, step, share = inquiry.theory, limits["budget.step"], measured.share
-    stated = (step, share) == (inquiry.request.step or inquiry.ceiling, inquiry.request.share)
+    stated = (step, share) == (inquiry.step, inquiry.request.share)
     found = partial(Harm, measured=measured, stated=stated)
     if share is None and (worst := theory.worst(step)):
         inquiry.files[name := f"{folders.WORST}/step={step:g}.json"] = theory.as_target(worst)
