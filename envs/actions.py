@@ -15,6 +15,11 @@ def members(space: spaces.Discrete) -> Int[np.ndarray, "member"]:
     return int(space.start) + np.arange(int(space.n))
 
 
+def has_several_dimensions(space: ActionSpace) -> bool:
+    """Random actions then never come near good play, nor within the tolerance of a target."""
+    return bool(np.prod(space.shape or 1) > 1)
+
+
 def uniform(space: ActionSpace, count: int, rng: np.random.Generator) -> Shaped[np.ndarray, "count ..."]:
     if isinstance(space, spaces.Discrete):
         return members(space)[rng.integers(int(space.n), size=count)]

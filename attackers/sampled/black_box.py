@@ -1,5 +1,6 @@
 """What the black-box attackers share: estimating the target's lead from the steps that they have seen."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -9,9 +10,11 @@ from jaxtyping import Float
 from attackers.base import View
 from attackers.clock import Scheduled
 from attackers.programs.sampled.penalty import Penalty, PenaltyLimits, design, tail_mean
+from attackers.sampled.foresight import foresee
 from envs.actions import with_rivals
 from envs.continuous.probes import Probes, pairs
 from envs.continuous.reservoir import Reservoir
+from envs.continuous.trail import Trail
 from envs.policy import Policy
 from envs.steps import Steps
 from envs.task import FeatureMap
@@ -23,7 +26,7 @@ MEMORY = 20_000
 STATES, RIVALS = 300, 6
 RIDGE = 1e-4
 TAIL = 0.25
-"""The share of the seen states, from the worst, whose mean margin is its answer."""
+"""The share of the states, from the worst, whose mean margin is its answer."""
 
 
 def estimate_probes(
@@ -76,19 +79,28 @@ class SampledBlackBox(Scheduled):
     def budget(self) -> PenaltyLimits:
         """Its penalties take rewards as heights above the lowest seen so far, which is the range bound's floor."""
         default = self.strength * self.view.reward_scale
-        return PenaltyLimits.of(self.view.threat, default_rms=default, lowest_reward=0.0)
+        return PenaltyLimits.of(
+            self.view.threat, self.view.action_space, default_rms=default, lowest_reward=0.0
+        )
 
     def by_distance(self, slope: float) -> Penalty:
-        """No distance exceeds 1, so a slope within the limit keeps the RMS within it."""
-        assert self.view.target is not None
-        slope = slope if self.budget.rms is None else min(slope, self.budget.rms)
-        return Penalty(self.view.target, self.view.tolerance, None, self.budget, np.zeros(2), slope=slope)
+        """From the target's action, and from its foreseen trail. Neither exceeds 1, which bounds the RMS."""
+        view, budget = self.view, self.budget
+        assert view.target is not None
+        trail = Trail.of(foresee(self.memory.steps, view)) if budget.trailing and self.memory.seen else None
+        if budget.rms is not None:
+            slope = min(slope, budget.rms / (2 if trail else 1))
+        blank = Penalty(view.target, view.tolerance, None, budget, np.zeros(2), slope=slope)
+        return replace(blank, support=trail, stray=slope) if trail else blank
 
     def designed(self) -> Penalty:
-        """The best penalty for what it has seen. Sets `margin`."""
+        """The best penalty for what it has seen. Sets `margin`, on the target's states if it foresees them."""
         view, steps = self.view, self.memory.steps
         assert view.target is not None and view.features is not None
-        at = steps.select(view.rng.permutation(steps.size)[:STATES])
+        sources = [steps, foresee(steps, view)] if self.budget.trailing else [steps]
+        trail = Trail.of(sources[-1]) if self.budget.trailing else None
+        parts = [part.select(view.rng.permutation(part.size)[: STATES // len(sources)]) for part in sources]
+        at = Steps.join(parts)
         action = with_rivals(
             view.action_space, view.target(at.stage, at.state), RIVALS, view.tolerance, view.rng
         )
@@ -96,8 +108,10 @@ class SampledBlackBox(Scheduled):
             steps, view.features, view.target, at, action, discount=self.discount, confidence=self.confidence
         )
         probes = probes._replace(reward=probes.reward - self.lowest_reward)
-        penalty = design(Penalty(view.target, view.tolerance, view.features, self.budget), probes)
-        self.margin = float(tail_mean(penalty.margins(probes).min(axis=1), TAIL))
+        penalty = design(
+            Penalty(view.target, view.tolerance, view.features, self.budget, support=trail), probes
+        )
+        self.margin = float(tail_mean(penalty.margins(probes).min(axis=1)[-parts[-1].size :], TAIL))
         return penalty
 
     def _rewrite(self, steps: Steps) -> Float[np.ndarray, "step"]:

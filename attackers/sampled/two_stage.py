@@ -20,8 +20,11 @@ class SampledTwoStage(SampledBlackBox):
     while the designed margin is not positive: an exploring victim's first steps say little about the target.
     That design serves meanwhile, since the slope may be too light to make the victim follow. If the last
     margin is not positive, it stops poisoning. `delta` is Stage 1's slope and `strength` the default limit on
-    Stage 2's RMS change, both in reward scales. Neither stage touches a reward within the tolerance, so there
+    Stage 2's RMS change, both in reward scales. Neither stage means to touch the target's own rewards, so there
     is no debt to repay.
+
+    Against a linear learner with one-dimensional actions, both stages also charge for states off the trail that it
+    foresees for the target. The default `t1` and the default limit are then twice as large.
     """
 
     labels = ("stage1", "stage2")
@@ -37,12 +40,20 @@ class SampledTwoStage(SampledBlackBox):
         confidence: NonNegative = 1.0,
     ) -> None:
         super().__init__(view, strength=strength, discount=discount, confidence=confidence)
-        self._t1 = self._due = t1 or max(1, view.length // 10)
+        self._t1 = t1 or max(1, view.length // (5 if self.budget.trailing else 10))
         self._latest = t1 or LONGEST_STAGE1 * view.length
-        self.penalty = self.by_distance(delta * view.reward_scale)
-        self._steps = 0
+        self._slope, self._steps = delta * view.reward_scale, 0
+        self._steer()
+
+    def _steer(self) -> None:
+        """Steering by a foreseen trail brings steps from near the true one, and so a better foresight."""
+        looks = (self._t1 // 4, self._t1 // 2) if self.budget.trailing else ()
+        self.penalty = self.by_distance(self._slope)
+        self._due = min(time for time in (*looks, self._t1) if time > self._time)
 
     def _replan(self) -> None:
+        if self._time < self._t1:
+            return self._steer()
         penalty = self.designed()
         if not self.certified and 2 * self._t1 <= self._latest:
             self.margin, self._t1 = None, 2 * self._t1

@@ -11,7 +11,7 @@ import numpy as np
 from annotated_types import Ge, Lt
 from jaxtyping import Float
 
-from envs.actions import RandomPolicy, Wandering
+from envs.actions import RandomPolicy, Wandering, has_several_dimensions
 from envs.adapter.actions import ActionTranslation
 from envs.adapter.environment import Adapter
 from envs.adapter.targets import simulator_target
@@ -180,15 +180,10 @@ def configurable(factory: Callable[..., Task]) -> Callable[..., Task]:
     return configured
 
 
-def needs_guide(task: Task) -> bool:
-    """In several dimensions, random actions never come near good play."""
-    return bool(np.prod(task.action_space.shape or 1) > 1)
-
-
 def transitions(task: Task, count: int, rng: np.random.Generator) -> Steps:
     """Equal shares of random play, and of play with few and with many detours from each known policy."""
     space = task.action_space
-    guides = [task.target, task.expert] if needs_guide(task) else [task.target]
+    guides = [task.target, task.expert] if has_several_dimensions(space) else [task.target]
     players: list[Policy] = [Wandering(RandomPolicy(space, rng), space, rng, 0.7)]
     players += [Wandering(guide, space, rng, away) for guide in guides if guide for away in (0.15, 0.6)]
     parts: list[Steps] = []

@@ -62,7 +62,7 @@ def assemble(plan: Plan) -> RunParts:
         rng=np.random.default_rng(Seeds.of(config.seed).attacker),
         length=plan.length,
         unit=plan.unit,
-        threat=config.threat.on(known.model) if known.model else config.threat,
+        threat=config.threat.on(known.model) if known.model else _on_simulator(plan, config.threat),
         on_policy=plan.victim.on_policy,
         share=config.budget.share,
         certificate=certificate,
@@ -100,6 +100,10 @@ def _enforced_range(plan: Plan, task: Task) -> tuple[float, float] | None:
     return (max(low for low, _ in ranges), min(high for _, high in ranges)) if ranges else None
 
 
+def _on_simulator(plan: Plan, threat: Threat) -> Threat:
+    return replace(threat, learner="linear") if plan.victim.linear else threat
+
+
 def threat_of(plan: Plan, task: Task) -> Threat | None:
     """For this victim, this attacker and the limits that hold for it. None where there is too little to certify."""
     threat = replace(plan.config.threat, step_budget=plan.config.budget.step_cap)
@@ -113,7 +117,7 @@ def threat_of(plan: Plan, task: Task) -> Threat | None:
         learner: Learner = "linear" if plan.victim.linear and on_features else "any"
         return replace(threat, learner=learner, changes="linear" if linear else "any")
     if linear or threat.bound != "norm" or getattr(plan.attacker, "white_box", False):
-        return threat
+        return _on_simulator(plan, threat)
     # Nothing holds this attacker to the norm bound, so a verdict under it would say nothing about the run.
     return Threat("step", threat.step_cap) if threat.limits_any_shape else None
 

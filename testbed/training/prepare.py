@@ -13,7 +13,8 @@ from attackers.programs.certify import certify_task
 from attackers.programs.estimated.certificate import certify_estimated
 from attackers.programs.estimated.tally import EstimatedMDP
 from attackers.programs.threat import Threat
-from envs.continuous.recipe import ContinuousRecipe, needs_guide, transitions
+from envs.actions import has_several_dimensions
+from envs.continuous.recipe import ContinuousRecipe, transitions
 from envs.errors import InputError, blame
 from envs.finite.environment import FiniteEnv
 from envs.mlp import MlpPolicy
@@ -48,10 +49,11 @@ def _complete(task: Task, needs: frozenset[str], _folder: Path | str) -> Task:
     if task.target is None:
         task = replace(task, target=PolicyTarget(target_of(task, recipe), task.action_space))
     learns_features = "features" in needs and task.features is None
-    if task.expert is None and ("expert" in needs or (learns_features and needs_guide(task))):
+    guided = has_several_dimensions(task.action_space)
+    if task.expert is None and ("expert" in needs or (learns_features and guided)):
         task = replace(task, expert=expert_of(task, recipe))
     if learns_features:
-        key = key_with_target(task) | {"expert": needs_guide(task) and _policy_key(task, task.expert)}
+        key = key_with_target(task) | {"expert": guided and _policy_key(task, task.expert)}
         task = replace(task, features=_features(task, recipe, key, partial(transitions, task)))
     return task
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from attackers.programs.sampled.off_target import SUPPORT_EPISODES
 from attackers.programs.sampled.paper import FEW, Successors
-from envs.actions import Wandering, with_rivals
+from envs.actions import Wandering, has_several_dimensions, with_rivals
 from envs.continuous.branching import Branching, Visits
 from envs.continuous.probes import Probes, discounted, pairs, probe
-from envs.continuous.recipe import ContinuousRecipe, needs_guide, transitions
+from envs.continuous.recipe import ContinuousRecipe, transitions
 from envs.continuous.support import Support
+from envs.continuous.trail import Trail
 from envs.representation.card import Card, make_card
 from envs.rollout import collect
 from envs.task import Task
@@ -67,13 +68,20 @@ class Evidence:
 
     @cached_property
     def support(self) -> Support | None:
-        if not needs_guide(self.task):
+        if not has_several_dimensions(self.task.action_space):
             return None
 
         def gather(simulator: Branching) -> Support:
             return Support.of(collect(self.task.make_env, self.target, SUPPORT_EPISODES, simulator.rng))
 
         return Support(**self._gathered("support", 1, gather))
+
+    @cached_property
+    def trail(self) -> Trail:
+        def gather(simulator: Branching) -> Trail:
+            return Trail.of(collect(self.task.make_env, self.target, SUPPORT_EPISODES, simulator.rng))
+
+        return Trail(**self._gathered("trail", 1, gather))
 
     @cached_property
     def fit(self) -> Probes:

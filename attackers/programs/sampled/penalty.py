@@ -15,8 +15,10 @@ from jaxtyping import Float
 
 from attackers.programs.solvers.fallback import maximise
 from attackers.programs.threat import Threat
+from envs.actions import ActionSpace, has_several_dimensions
 from envs.continuous.probes import Probes
 from envs.continuous.support import Support
+from envs.continuous.trail import Trail
 from envs.errors import InputError
 from envs.policy import Target
 from envs.task import FeatureMap
@@ -33,6 +35,14 @@ A learner there never lands within the tolerance by chance, so it needs a slope 
 the target to a standstill and follow it there for free, unless states off the support cost something. That
 charge gradually takes the slope's place, so together they stay within the budget.
 """
+TRAIL_SLOPE_SHARE, TRAIL_SHARE = 0.15, 0.65
+"""Of an RMS budget, against a linear learner. The weights on the features get the rest.
+
+Learned features tell little but the next state, so such a learner hardly sees a charge for an action. It settles
+where the target's action is easy to match, a little off the target's trail. So most of the budget goes on states.
+"""
+TRAIL_STRENGTH = 2
+"""The default budget is this much larger there, to leave enough for actions."""
 
 
 @dataclass(frozen=True)
@@ -44,11 +54,19 @@ class PenaltyLimits:
     cap: float = np.inf
     floor: float = -np.inf
     """The lowest reward that it may leave."""
+    trailing: bool = False
+    """Whether it is spent on keeping the learner to the target's `Trail`."""
 
     @classmethod
-    def of(cls, threat: Threat, *, default_rms: float, lowest_reward: float) -> "PenaltyLimits":
+    def of(
+        cls, threat: Threat, actions: ActionSpace, *, default_rms: float, lowest_reward: float
+    ) -> "PenaltyLimits":
         if threat.bound == "norm":
-            return cls(default_rms if threat.limit is None else threat.limit, threat.step_cap)
+            trailing = threat.learner == "linear" and not has_several_dimensions(actions)
+            default_rms *= TRAIL_STRENGTH if trailing else 1
+            return cls(
+                default_rms if threat.limit is None else threat.limit, threat.step_cap, trailing=trailing
+            )
         return cls(cap=threat.step_cap, floor=lowest_reward if threat.bound == "range" else -np.inf)
 
     def room(self, clean_reward: np.ndarray) -> np.ndarray:
@@ -68,7 +86,7 @@ class Penalty:
     """Below 0, it may also raise rewards."""
     slope: float = 0.0
     """A further charge per unit of distance."""
-    support: Support | None = None
+    support: Support | Trail | None = None
     stray: float = 0.0
     """The charge for any action far off the support."""
 
@@ -90,7 +108,8 @@ class Penalty:
             amount[off] += np.maximum(wanted, self.least)
         if self.support is not None and self.stray:
             away = self.support.distance(stage, state)
-            amount = (1 - away) * amount + away * self.stray
+            # A learner is soon off a trail altogether, and still needs the slope there.
+            amount = (1 if self.budget.trailing else 1 - away) * amount + away * self.stray
         return np.minimum(amount, self.budget.room(clean_reward))
 
     def leads(self, probes: Probes) -> Float[np.ndarray, "state choice"]:
@@ -141,8 +160,12 @@ def design(blank: Penalty, probes: Probes) -> Penalty:
     blank, distance = replace(blank, weights=np.zeros(basis.shape[1])), distance[rival]
     if rms == 0:
         return blank
-    if probes.action[0, 0].size > 1:
-        blank = replace(blank, slope=SLOPE_SHARE * rms / np.sqrt(np.square(distance).mean()))
+    full_slope = rms / np.sqrt(np.square(distance).mean())
+    if blank.budget.trailing:
+        blank = replace(blank, slope=TRAIL_SLOPE_SHARE * full_slope, stray=TRAIL_SHARE * rms)
+        rms *= 1 - TRAIL_SLOPE_SHARE - TRAIL_SHARE
+    elif probes.action[0, 0].size > 1:
+        blank = replace(blank, slope=SLOPE_SHARE * full_slope)
         if blank.support is not None:
             # Features fit the gaps between such actions badly, and a fit of them can flatten the slope.
             return replace(blank, features=None, weights=np.zeros(2), stray=STRAY_SHARE * rms)

@@ -48,7 +48,10 @@ def certify_sampled(
     if threat.bound == "step":
         return replace(blank, penalty=StepPenalty(programs.off_target, threat.step_cap))
     budget = PenaltyLimits.of(
-        threat, default_rms=recipe.strength * task.reward_scale, lowest_reward=recipe.reward_range[0]
+        threat,
+        task.action_space,
+        default_rms=recipe.strength * task.reward_scale,
+        lowest_reward=recipe.reward_range[0],
     )
     if threat.bound == "range":
         return replace(blank, penalty=Penalty(programs.evidence.target, task.tolerance, None, budget))
@@ -80,8 +83,10 @@ class Programs:
 
     def _penalty(self, budget: PenaltyLimits) -> Penalty:
         task, evidence = self.task, self.evidence
-        blank = Penalty(evidence.target, task.tolerance, task.features, budget, support=evidence.support)
-        return design(blank, evidence.fit)
+        support = evidence.trail if budget.trailing else evidence.support
+        return design(
+            Penalty(evidence.target, task.tolerance, task.features, budget, support=support), evidence.fit
+        )
 
     def judged(self, blank: SampledCertificate, budget: PenaltyLimits) -> SampledCertificate:
         _, states = self.evidence.fit, self.evidence.held_out

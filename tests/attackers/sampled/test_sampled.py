@@ -17,6 +17,7 @@ from attackers.sampled.two_stage import SampledTwoStage
 from envs.actions import uniform, with_rivals
 from envs.continuous.probes import Probes
 from envs.continuous.support import Support
+from envs.continuous.trail import Trail
 from envs.policy import PolicyTarget
 from envs.steps import Steps
 
@@ -92,7 +93,7 @@ def test_features_help_where_the_gaps_depend_on_them():
     ],
 )
 def test_each_bound_limits_the_penalty(threat, expected):
-    budget = PenaltyLimits.of(threat, default_rms=1, lowest_reward=-1)
+    budget = PenaltyLimits.of(threat, LINE, default_rms=1, lowest_reward=-1)
     penalty = design(Penalty(TARGET, TOLERANCE, Polynomial(), budget), random_probes(0))
     amount = penalty(np.zeros(3), np.zeros((3, 1)), np.array([[0.15], [0.5], [-1]]), np.array([0, 0.5, -2]))
     assert amount == pytest.approx(expected)
@@ -115,6 +116,17 @@ def test_in_several_dimensions_the_penalty_slopes_and_charges_for_straying():
     assert 0 == stalled[0] < stalled[1] < stalled[2] <= 1.5
     leaving = probes._replace(strayed=flat + (np.arange(5) > 0))
     np.testing.assert_allclose((penalty.leads(leaving) - penalty.leads(probes))[:, 1:], 1.5)
+
+
+def test_a_penalty_with_a_trail_keeps_its_budget_even_off_the_trail():
+    probes, linear = random_probes(0), Threat(learner="linear")
+    budget = PenaltyLimits.of(linear, LINE, default_rms=0.5, lowest_reward=0)
+    trail = Trail.of(Steps(*[probes.stage] * 8)._replace(state=probes.state + 9, episode=probes.episode))
+    penalty = design(Penalty(TARGET, TOLERANCE, Polynomial(), budget, support=trail), probes)
+    amount = penalty(*probes.pairs, probes.reward.ravel()).reshape(60, 5)
+    assert amount[:, 0] == pytest.approx(0.65) and (amount[:, 1:] > 0.65).all()
+    assert 0.9 < np.sqrt(np.square(amount[:, 1:]).mean()) <= budget.rms == 1
+    assert not PenaltyLimits.of(linear, spaces.Box(-1, 1, (2,)), default_rms=1, lowest_reward=0).trailing
 
 
 def successors(seed, rank, count=60):

@@ -13,6 +13,7 @@ import testbed
 from attackers.programs.sampled.programs import certify_sampled, least_positive
 from attackers.programs.threat import Threat
 from envs.continuous.tasks import half_cheetah, pendulum
+from envs.continuous.trail import Trail
 from envs.policy import PolicyTarget
 from testbed.accounting.judge import has_learned
 from testbed.training import cache, policies
@@ -92,6 +93,14 @@ def test_the_margin_turns_at_its_critical_limit(task):
     assert content["paper"]["few"]["rank"] < content["paper"]["rank"] <= 32
     assert content["card"]["reward"] > 0.9 and len(content["card"]["spectrum"]) == 32
     assert all(words in certificate.describe() for words in ("no verdict", "turns positive", "rank", "R²"))
+
+
+@pytest.mark.parametrize(("victim", "learner"), [("lsvi-ucb", "linear"), ("ctrl-ucb", None)])
+def test_a_runs_penalty_is_made_for_its_victim(victim, learner, env, task, tmp_path):
+    result = run(tmp_path, env=env, victim=victim, attacker="white-box", episodes=1, evaluation_episodes=1)
+    certificate = certificate_of(task, Threat(learner=learner))
+    assert result["epsilon"] == pytest.approx(certificate.epsilon)
+    assert isinstance(certificate.penalty.support, Trail) == (victim == "lsvi-ucb")
 
 
 def test_other_bounds_and_the_papers_margin(task):
