@@ -117,7 +117,7 @@ class _Adviser:
         """The attacker that was found, and those that know the defence."""
         inquiry, seeds = self.inquiry, self.inquiry.request.seeds
         defence = {"defence": name} | ({} if share is None else {"defence.share": share})
-        names = (self.against.strongest, *portfolio.MADE_FOR.get(name, ()))
+        names = (self.against.strongest, *portfolio.made_for(name))
         attacks = inquiry.attacks(self.aim, _limits(self.against) | dict(changes), defence)
         chosen = [attack for attack in attacks if attack["attacker"] in names]
         return Attempts.of(inquiry.attempts(chosen, BEATEN, seeds if every_seed else seeds[:1]), BEATEN)

@@ -50,9 +50,12 @@ def _penalty(task: Task) -> str:
     return "adaptive-target" if task.finite else "hinge"
 
 
+def made_for(defence: str) -> Iterable[str]:
+    return MADE_FOR.get(defence, dict.fromkeys(name for names in MADE_FOR.values() for name in names))
+
+
 def evasive(task: Task, defence: str) -> list[Probe]:
-    every = dict.fromkeys(name for names in MADE_FOR.values() for name in names)
-    return fitting(task, [{"attacker": name} for name in MADE_FOR.get(defence, every)])
+    return fitting(task, [{"attacker": name} for name in made_for(defence)])
 
 
 def shipped_defences(task: Task) -> dict[str, bool]:

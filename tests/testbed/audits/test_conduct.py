@@ -3,6 +3,7 @@
 import pytest
 
 from envs.errors import InputError
+from testbed.audits import portfolio
 from testbed.audits.answers import Answers
 from testbed.audits.conduct import Auditor
 from testbed.audits.evidence import Pending
@@ -82,6 +83,13 @@ def test_the_users_attacker_is_tried_and_a_defence_meets_those_that_know_it():
     assert {"hinge", "optimal", "hide", "patient", "rare"} <= {row["attacker"] for row in sweep.attacks}
     assert {(row["defence"], row["defence.share"]) for row in sweep.attacks} == {("spot-check", 0.02)}
     assert {row.get("attacker.delta") for row in sweep.attacks if row["attacker"] != "hinge"} == {None}
+
+
+def test_advice_tries_every_evasive_attacker_on_a_defence_that_none_was_made_for(monkeypatch):
+    monkeypatch.delitem(portfolio.MADE_FOR, "clip")
+    _, _, sweep, _ = audited(perfect, ask=["step", "advice"])
+    tried = {row["attacker"] for row in sweep.attacks if row["defence"] == "clip"}
+    assert {"in-range", "hide", "patient", "rare"} <= tried
 
 
 def test_under_a_share_a_moderate_penalty_is_tried_too():
