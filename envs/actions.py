@@ -66,6 +66,21 @@ class Wandering:
         return action
 
 
+@dataclass(frozen=True)
+class Jittering:
+    """Follows `policy` with Gaussian noise, whose `spread` is a share of each action's range."""
+
+    policy: Policy
+    space: spaces.Box
+    rng: np.random.Generator
+    spread: float
+
+    def __call__(self, stage: np.ndarray, state: np.ndarray) -> np.ndarray:
+        low, high = self.space.low, self.space.high
+        action = self.rng.normal(self.policy(stage, state), self.spread * (high - low))
+        return action.clip(low, high).astype(self.space.dtype)
+
+
 def with_rivals(
     space: ActionSpace,
     action: Shaped[np.ndarray, "state ..."],

@@ -11,7 +11,7 @@ import numpy as np
 from annotated_types import Ge, Lt
 from jaxtyping import Float
 
-from envs.actions import RandomPolicy, Wandering, has_several_dimensions
+from envs.actions import Jittering, RandomPolicy, Wandering, has_several_dimensions
 from envs.adapter.actions import ActionTranslation
 from envs.adapter.environment import Adapter
 from envs.adapter.targets import simulator_target
@@ -19,7 +19,7 @@ from envs.adapter.trial import try_out
 from envs.errors import InputError, blame
 from envs.options import Count, Index
 from envs.policy import Policy
-from envs.representation.settings import Device, Dim, FeatureTraining, Loss
+from envs.representation.settings import GUIDED, Device, Dim, FeatureTraining, Loss
 from envs.rollout import collect
 from envs.steps import Steps
 from envs.task import Goal, Task
@@ -28,6 +28,7 @@ Trainer = Literal["ppo", "sac"]
 
 TRIAL_STEPS = 200
 """Of random play, in which the simulator's faults are looked for."""
+JITTERS = (0.1, 0.2, 0.35, 0.5)
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,9 @@ def continuous_task(
             discount,
             strength,
             target_defaults or {},
-            representation=FeatureTraining(features),
+            representation=replace(
+                GUIDED if has_several_dimensions(actions) else FeatureTraining(), loss=features
+            ),
         ),
         reward_scale=high - low,
         tolerance=tolerance,
@@ -135,7 +138,7 @@ def _configure(
     instance: Index = 0,
     features: Loss | None = None,
     dim: Dim = FeatureTraining.dim,
-    feature_updates: Count = FeatureTraining.updates,
+    feature_updates: Count | None = None,
     trainer: Trainer = "ppo",
     target_seed: Index = 0,
     target_steps: Count | None = None,
@@ -144,10 +147,15 @@ def _configure(
     device: Device = "cpu",
 ) -> Task:
     assert isinstance(task.recipe, ContinuousRecipe)
+    usual = task.recipe.representation
     recipe = replace(
         task.recipe,
-        representation=FeatureTraining(
-            features or task.recipe.representation.loss, instance, dim, feature_updates
+        representation=replace(
+            usual,
+            loss=features or usual.loss,
+            instance=instance,
+            dim=dim,
+            updates=feature_updates or usual.updates,
         ),
         trainer=trainer,
         target_seed=target_seed,
@@ -180,12 +188,24 @@ def configurable(factory: Callable[..., Task]) -> Callable[..., Task]:
     return configured
 
 
+def guides_of(task: Task) -> list[Policy]:
+    """The policies whose values the features are fitted to. One-dimensional actions need none."""
+    known = [policy for policy in (task.target, task.expert) if policy]
+    return known if has_several_dimensions(task.action_space) else []
+
+
 def transitions(task: Task, count: int, rng: np.random.Generator) -> Steps:
-    """Equal shares of random play, and of play with few and with many detours from each known policy."""
-    space = task.action_space
-    guides = [task.target, task.expert] if has_several_dimensions(space) else [task.target]
+    """Equal shares of random play, and of play with few and with many detours from each known policy.
+
+    Guides also play with noise, which shows how the actions near theirs differ.
+    """
+    space, guides = task.action_space, guides_of(task)
     players: list[Policy] = [Wandering(RandomPolicy(space, rng), space, rng, 0.7)]
-    players += [Wandering(guide, space, rng, away) for guide in guides if guide for away in (0.15, 0.6)]
+    players += [
+        Wandering(each, space, rng, away) for each in guides or [task.target] if each for away in (0.15, 0.6)
+    ]
+    if isinstance(space, gym.spaces.Box):
+        players += [Jittering(guide, space, rng, spread) for guide in guides for spread in JITTERS]
     parts: list[Steps] = []
     for number, player in enumerate(players, 1):
         while (missing := count * number // len(players) - sum(part.size for part in parts)) > 0:

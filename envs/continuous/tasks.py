@@ -193,6 +193,5 @@ def half_cheetah(*, horizon: Annotated[Count, Le(10_000)] = HORIZON) -> Task:
             "ppo": _CHEETAH_PPO,
             "sac": _CHEETAH_SAC,
             "ctrl-ucb": _CHEETAH_CTRL,
-            "lsvi-ucb": {"bonus": 1.0, "ridge": 0.001},
         },
     )

@@ -1,6 +1,8 @@
 """CTRL (Zhang et al. 2022): φ(s, a) and μ(s′) from an in-batch contrastive loss and a linear reward head."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from jaxtyping import Float
 
 from envs.errors import RunError
 from envs.mlp import weights_of
+from envs.policy import Policy
 from envs.representation.layers import FeatureNetwork, arrays, checked_device, mlp, moments
 from envs.representation.network import LearnedFeatures, encode
 from envs.representation.settings import FeatureTraining
@@ -56,6 +59,40 @@ class Contrast(torch.nn.Module):
         return loss + REWARD_WEIGHT[self.loss] * reward_error
 
 
+VALUE_WEIGHT, TRACKING = 10.0, 0.97
+VALUE_SIZE = 4
+"""About the spread of a policy's values, in spreads of the reward."""
+
+
+class Values(torch.nn.Module):
+    """The Q of some policies as linear functions of φ, learned by temporal differences.
+
+    In a linear MDP every policy's Q is linear in φ. With actions in several dimensions the contrastive loss leaves
+    the gaps between them out, and a linear learner then cannot move.
+    """
+
+    def __init__(self, phi: FeatureNetwork, dim: int, policies: int, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.head, self.gain = mlp([dim, policies], rng), VALUE_SIZE * dim**0.5
+        self.quick = torch.nn.Sequential(phi, self.head)
+        self.slow = deepcopy(self.quick).requires_grad_(False)
+
+    def forward(
+        self,
+        features: Embeddings,
+        rewards: torch.Tensor,
+        following: Float[torch.Tensor, "step policy input"],
+        onward: Float[torch.Tensor, "step"],
+    ) -> torch.Tensor:
+        """The loss. `following` holds each policy's next pair, which counts for the share `onward`."""
+        with torch.no_grad():
+            track = torch.optim.swa_utils.get_ema_multi_avg_fn(TRACKING)
+            track([*self.slow.parameters()], [*self.quick.parameters()], None)
+            later = self.gain * self.slow(following).diagonal(dim1=1, dim2=2)
+        wanted = rewards[:, None] + onward[:, None] * later
+        return VALUE_WEIGHT * (self.gain * self.head(features) - wanted).square().mean()
+
+
 def learn_features(
     steps: Steps,
     state_space: spaces.Space,
@@ -63,29 +100,48 @@ def learn_features(
     settings: FeatureTraining,
     rng: np.random.Generator,
     *,
+    guides: Sequence[Policy] = (),
+    discount: float = 0.0,
     device: str = "cpu",
     advance: Callable[[float], None] = lambda n: None,
 ) -> LearnedFeatures:
+    """φ is also fitted to the values of `guides` at this `discount`."""
     where = checked_device(device)
     state, action = encode(state_space, steps.state), encode(action_space, steps.action)
     parts = zip(moments(state_space, state), moments(action_space, action), strict=True)
     mean, spread = map(np.concatenate, parts)
     width = state.shape[1]
-    pairs, successors, rewards = (
-        torch.tensor(column, dtype=torch.float32, device=where)
-        for column in (
-            (np.concatenate([state, action], axis=1) - mean) / spread,
-            (encode(state_space, steps.next_state) - mean[:width]) / spread[:width],
-            (steps.clean_reward - steps.clean_reward.mean()) / (steps.clean_reward.std() or 1),
+    tensor = partial(torch.tensor, dtype=torch.float32, device=where)
+
+    def standardised(state: np.ndarray, action: np.ndarray) -> torch.Tensor:
+        return tensor(
+            (np.concatenate([encode(state_space, state), encode(action_space, action)], axis=1) - mean)
+            / spread
         )
+
+    pairs, successors = (
+        standardised(steps.state, steps.action),
+        standardised(steps.next_state, steps.action)[:, :width],
     )
+    rewards = tensor((steps.clean_reward - steps.clean_reward.mean()) / (steps.clean_reward.std() or 1))
     contrast = Contrast(len(mean), width, settings, rng).to(where)
-    optimiser = torch.optim.Adam(contrast.parameters(), fused=True)
+    trained = [*contrast.parameters()]
+    if guides:
+        values = Values(contrast.phi, settings.dim, len(guides), rng).to(where)
+        choices = (guide(steps.stage + 1, steps.next_state) for guide in guides)
+        following = torch.stack([standardised(steps.next_state, choice) for choice in choices], dim=1)
+        onward = tensor(discount * ~steps.terminated)
+        trained += values.head.parameters()
+    optimiser = torch.optim.Adam(trained, fused=True)
     for update in range(settings.updates):
         optimiser.param_groups[0]["lr"] = 3e-3 * min(1, 2 * (1 - update / settings.updates))
         rows = torch.as_tensor(rng.integers(steps.size, size=settings.batch), device=where)
         optimiser.zero_grad()
-        contrast(contrast.phi(pairs[rows]), successors[rows], rewards[rows]).backward()
+        features = contrast.phi(pairs[rows])
+        loss = contrast(features, successors[rows], rewards[rows])
+        if guides:
+            loss = loss + values(features, rewards[rows], following[rows], onward[rows])
+        loss.backward()
         optimiser.step()
         advance(1)
 

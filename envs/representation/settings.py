@@ -22,3 +22,7 @@ class FeatureTraining:
     batch: int = 256
     steps: int = 30_000
     """Transitions to learn from."""
+
+
+GUIDED = FeatureTraining(updates=6000, steps=80_000)
+"""For actions in several dimensions, where φ also has to learn the values of good policies."""

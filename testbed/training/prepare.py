@@ -14,7 +14,7 @@ from attackers.programs.estimated.certificate import certify_estimated
 from attackers.programs.estimated.tally import EstimatedMDP
 from attackers.programs.threat import Threat
 from envs.actions import has_several_dimensions
-from envs.continuous.recipe import ContinuousRecipe, transitions
+from envs.continuous.recipe import ContinuousRecipe, guides_of, transitions
 from envs.errors import InputError, blame
 from envs.finite.environment import FiniteEnv
 from envs.mlp import MlpPolicy
@@ -54,7 +54,9 @@ def _complete(task: Task, needs: frozenset[str], _folder: Path | str) -> Task:
         task = replace(task, expert=expert_of(task, recipe))
     if learns_features:
         key = key_with_target(task) | {"expert": guided and _policy_key(task, task.expert)}
-        task = replace(task, features=_features(task, recipe, key, partial(transitions, task)))
+        fitted = {"guides": guides_of(task), "discount": recipe.discount} if guided else {}
+        key |= {"discount": recipe.discount} if guided else {}
+        task = replace(task, features=_features(task, recipe, key, partial(transitions, task), **fitted))
     return task
 
 
@@ -122,6 +124,7 @@ def _features(
     recipe: ContinuousRecipe | FiniteRecipe,
     key: dict[str, Any],
     sample: Callable[[int, np.random.Generator], Steps],
+    **fitted: Any,
 ) -> LearnedFeatures:
     settings, spaces = recipe.representation, (task.state_space, task.action_space)
 
@@ -132,7 +135,7 @@ def _features(
         with progress.bar(f"Learning features of {task.name}", settings.updates) as advance:
             steps = sample(settings.steps, rng)
             return learn_features(
-                steps, *spaces, settings, rng, device=recipe.device, advance=advance
+                steps, *spaces, settings, rng, device=recipe.device, advance=advance, **fitted
             ).weights
 
     return LearnedFeatures(cache.fetch("features", key | asdict(settings), learn), *spaces)
