@@ -59,6 +59,7 @@ def frozen_lake(
     if target is None and size == 8:
         goal = Goal("reaches the bottom-left corner", partial(_enters, size * (size - 1)))
     states, actions = IndexedObservations(Layout(env.observation_space)), translate_actions(env.action_space)
+    explorers = {"ppo": _PPO | ({"gamma": 0.9} if discount is None else {}), "ctrl-ucb": {"bonus": 0.5}}
     task = table_task(
         read_table(env),
         Adapter("frozen-lake", make, states, actions, horizon, discount=discount),
@@ -66,7 +67,7 @@ def frozen_lake(
         reward_noise=reward_noise,
         reward_scale=1.0,
         goal=goal,
-        defaults={"ppo": _PPO | ({"gamma": 0.9} if discount is None else {})} if size == 8 else {},
+        defaults=explorers if size == 8 else {},
         grid=tuple(b"".join(row).decode() for row in env.unwrapped.desc),
     )
     return task if features == "one-hot" else with_learned_features(task, features, instance)

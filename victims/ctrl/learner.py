@@ -126,8 +126,14 @@ class SoftActorCritic:
             inputs = torch.cat([inputs, clock], dim=2)
         return torch.stack([critic(inputs)[..., 0] for critic in critics])
 
-    def _value(self, critics: nn.ModuleList, sight: Sight, choices: Choices) -> Float[Tensor, "step"]:
-        soft = self._q(critics, sight, choices.phi).amin(dim=0) - self.temperature * choices.log_density
+    def _value(
+        self, critics: nn.ModuleList, sight: Sight, choices: Choices, whiten: Tensor
+    ) -> Float[Tensor, "step"]:
+        """The critics leave out a choice's own bonus. They could not learn it for one that was never tried."""
+        optimistic = self._q(critics, sight, choices.phi).amin(dim=0) + self.settings.bonus * (
+            choices.phi @ whiten
+        ).norm(dim=2)
+        soft = optimistic - self.temperature * choices.log_density
         return (choices.weight * soft).sum(dim=1)
 
     def update(self, count: int) -> None:
@@ -145,9 +151,8 @@ class SoftActorCritic:
             later = senses.sight(steps.stage + 1, steps.next_state)
             phi, reward = self.phi(now, senses.unit(steps.action)[:, None])[:, 0], senses.tensor(steps.reward)
             with torch.no_grad():
-                value = self._value(self.slow_critics, later, self._choices(self.slow_phi, later))
-                wanted = reward + settings.bonus * (phi @ whiten).norm(dim=1)
-                wanted += senses.tensor(settings.discount * ~steps.terminated) * value
+                value = self._value(self.slow_critics, later, self._choices(self.slow_phi, later), whiten)
+                wanted = reward + senses.tensor(settings.discount * ~steps.terminated) * value
             q = self._q(self.critics, now, phi[:, None])[..., 0]
             choices = self._choices(self.phi, now)
             entropy = -(choices.weight * choices.log_density).detach().sum(dim=1).mean()
@@ -155,7 +160,7 @@ class SoftActorCritic:
             self.optimiser.zero_grad()
             contrast = self.phi.loss(phi, later, (reward - usual) / spread)
             ((q - wanted).square().mean() + contrast * (spread**2 / VALUE_WEIGHT)).backward()
-            (loss - self._value(self.critics, now, choices).mean()).backward(inputs=self.acting)
+            (loss - self._value(self.critics, now, choices, whiten).mean()).backward(inputs=self.acting)
             self.optimiser.step()
             follow(self.slow, self.judging, None)
         self.layers = arrays(self.actor)
