@@ -10,7 +10,7 @@ from jaxtyping import Float
 from attackers.base import View
 from attackers.clock import Scheduled
 from attackers.programs.sampled.penalty import Penalty, PenaltyLimits, design, tail_mean
-from attackers.sampled.foresight import foresee
+from attackers.sampled.foresight import Foresight
 from envs.actions import with_rivals
 from envs.continuous.probes import Probes, pairs
 from envs.continuous.reservoir import Reservoir
@@ -38,10 +38,12 @@ def estimate_probes(
     *,
     discount: float,
     confidence: float,
+    foresight: Foresight | None = None,
 ) -> Probes:
     """The target's Q for these choices at the states of `at`, by least-squares TD (Bradtke and Barto 1996).
 
-    Each rival's value is raised by `confidence` standard errors of its gap.
+    With a `foresight` it comes from that model instead, which tells the gaps better. Each rival's value is raised by
+    `confidence` standard errors of its gap.
     """
     phi = features(steps.stage, steps.state, steps.action).astype(float)
     following = features(steps.stage, steps.next_state, target(steps.stage, steps.next_state))
@@ -57,7 +59,7 @@ def estimate_probes(
     apart = choices - choices[:, :1]
     error = noise * np.sqrt((apart @ inverse * apart).sum(axis=2).clip(0))
     rewards = mean + choices @ (inverse @ phi.T @ reward)
-    q = choices @ weights + confidence * error
+    q = (foresight.q(at, action, discount) if foresight else choices @ weights) + confidence * error
     return Probes(at.stage, at.state, at.episode, action, rewards, q, np.zeros_like(q))
 
 
@@ -87,7 +89,11 @@ class SampledBlackBox(Scheduled):
         """From the target's action, and from its foreseen trail. Neither exceeds 1, which bounds the RMS."""
         view, budget = self.view, self.budget
         assert view.target is not None
-        trail = Trail.of(foresee(self.memory.steps, view)) if budget.trailing and self.memory.seen else None
+        trail = (
+            Trail.of(Foresight(self.memory.steps, view).episodes())
+            if budget.trailing and self.memory.seen
+            else None
+        )
         if budget.rms is not None:
             slope = min(slope, budget.rms / (2 if trail else 1))
         blank = Penalty(view.target, view.tolerance, None, budget, np.zeros(2), slope=slope)
@@ -97,15 +103,23 @@ class SampledBlackBox(Scheduled):
         """The best penalty for what it has seen. Sets `margin`, on the target's states if it foresees them."""
         view, steps = self.view, self.memory.steps
         assert view.target is not None and view.features is not None
-        sources = [steps, foresee(steps, view)] if self.budget.trailing else [steps]
-        trail = Trail.of(sources[-1]) if self.budget.trailing else None
+        foresight = Foresight(steps, view) if self.budget.trailing else None
+        sources = [steps, foresight.episodes()] if foresight else [steps]
+        trail = Trail.of(sources[-1]) if foresight else None
         parts = [part.select(view.rng.permutation(part.size)[: STATES // len(sources)]) for part in sources]
         at = Steps.join(parts)
         action = with_rivals(
             view.action_space, view.target(at.stage, at.state), RIVALS, view.tolerance, view.rng
         )
         probes = estimate_probes(
-            steps, view.features, view.target, at, action, discount=self.discount, confidence=self.confidence
+            steps,
+            view.features,
+            view.target,
+            at,
+            action,
+            discount=self.discount,
+            confidence=self.confidence,
+            foresight=foresight,
         )
         probes = probes._replace(reward=probes.reward - self.lowest_reward)
         penalty = design(

@@ -1,67 +1,85 @@
-"""Where the target would go, as far as the steps that an attacker has seen can tell."""
+"""Where the target would go and what it would earn, as far as the steps that an attacker has seen can tell."""
+
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float, Shaped
 
 from attackers.base import View
 from attackers.programs.sampled.off_target import SUPPORT_EPISODES
+from envs.continuous.probes import depth_of, pairs
 from envs.representation.card import ridge
 from envs.representation.network import encode
 from envs.steps import Steps
 
 ANCHOR = 0.1
 """How far a foreseen state is drawn to a seen one. Small errors would else add up to states that cannot occur."""
+NEIGHBOURS = 4000
+"""Seen steps among which the nearest is looked for."""
 
 
-class SeenDynamics:
-    """A step's change of state is linear in φ, the state and the action, plus the misfit of the nearest seen step.
+class Foresight:
+    """Plays the target on a model of the seen steps.
 
-    The misfit corrects the fit where the victim has been, and carries the task's noise.
+    Reward and change of state are linear in φ, the state and the action. The next state also gets the misfit of the
+    nearest seen step, which corrects the fit where the victim has been and carries the task's noise.
     """
 
     def __init__(self, steps: Steps, view: View) -> None:
-        assert view.features is not None
-        self._features, self._actions, self._terminated = view.features, view.action_space, steps.terminated
-        pairs = np.column_stack([steps.state, encode(self._actions, steps.action)])
-        self._mean, self._spread = pairs.mean(axis=0), pairs.std(axis=0) + 1e-9
+        assert view.features is not None and view.target is not None
+        self._features, self._target, self._view = view.features, view.target, view
+        self._starts = steps.state[steps.stage.argsort(kind="stable")[:SUPPORT_EPISODES]]
         self._low, self._high = steps.next_state.min(axis=0), steps.next_state.max(axis=0)
-        self._seen, inputs = self._inputs(steps.stage, steps.state, steps.action)
-        self._half_squares = np.square(self._seen).sum(axis=1) / 2
-        self._following, change = steps.next_state, steps.next_state - steps.state
-        self._weights = ridge(inputs, change)
-        self._misfit = change - inputs @ self._weights
+        raw = np.column_stack([steps.state, encode(view.action_space, steps.action)])
+        self._mean, self._spread = raw.mean(axis=0), raw.std(axis=0) + 1e-9
+        places, inputs = self._inputs(steps.stage, steps.state, steps.action)
+        outcome = np.column_stack([steps.clean_reward, steps.next_state - steps.state])
+        self._weights = ridge(inputs, outcome)
+        rows = view.rng.permutation(steps.size)[:NEIGHBOURS]
+        self._seen, self._misfit = steps.select(rows), (outcome - inputs @ self._weights)[rows, 1:]
+        self._places = places[rows]
+        self._half_squares = np.square(self._places).sum(axis=1) / 2
 
     def _inputs(
         self, stage: np.ndarray, state: np.ndarray, action: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        pairs = (np.column_stack([state, encode(self._actions, action)]) - self._mean) / self._spread
-        inputs = np.column_stack([pairs, self._features(stage, state, action), np.ones(len(stage))])
-        return pairs.astype(np.float32), inputs
+        """The standardised state and action, and all that the fit is linear in."""
+        place = (
+            np.column_stack([state, encode(self._view.action_space, action)]) - self._mean
+        ) / self._spread
+        inputs = np.column_stack([place, self._features(stage, state, action), np.ones(len(stage))])
+        return place.astype(np.float32), inputs
 
-    def __call__(
-        self, stage: np.ndarray, state: np.ndarray, action: np.ndarray
-    ) -> tuple[Float[np.ndarray, "step input"], Bool[np.ndarray, "step"]]:
-        """The next states, within the range that has been seen, and whether each ends its episode."""
-        pairs, inputs = self._inputs(stage, state, action)
-        nearest = (pairs @ self._seen.T - self._half_squares).argmax(axis=1)
-        following = state + inputs @ self._weights + self._misfit[nearest]
-        following += ANCHOR * (self._following[nearest] - following)
-        return following.clip(self._low, self._high).astype(state.dtype), self._terminated[nearest]
+    def _play(self, stage: np.ndarray, state: np.ndarray, action: np.ndarray) -> Iterator[Steps]:
+        """Takes these actions and then the target's, with no time limit. An episode's id is its row."""
+        episode = np.arange(len(stage))
+        while True:
+            place, inputs = self._inputs(stage, state, action)
+            nearest = (place @ self._places.T - self._half_squares).argmax(axis=1)
+            outcome, ended = inputs @ self._weights, self._seen.terminated[nearest]
+            following = state + outcome[:, 1:] + self._misfit[nearest]
+            following += ANCHOR * (self._seen.next_state[nearest] - following)
+            following = following.clip(self._low, self._high).astype(state.dtype)
+            yield Steps(state, action, outcome[:, 0], following, stage, episode, ended, np.zeros_like(ended))
+            if ended.all():
+                return
+            stage = np.minimum(stage[~ended] + 1, self._view.horizon - 1)
+            state, episode = following[~ended], episode[~ended]
+            action = self._target(stage, state)
 
+    def episodes(self) -> Steps:
+        """From the earliest states that were seen."""
+        stage = np.zeros(len(self._starts), int)
+        played = self._play(stage, self._starts, self._target(stage, self._starts))
+        return Steps.join([*islice(played, self._view.horizon)])
 
-def foresee(steps: Steps, view: View) -> Steps:
-    """Episodes of the target on the seen dynamics, from the earliest states that were seen. They earn nothing."""
-    assert view.target is not None
-    dynamics, played = SeenDynamics(steps, view), []
-    state = steps.state[steps.stage.argsort(kind="stable")[:SUPPORT_EPISODES]]
-    episode = np.arange(len(state))
-    for number in range(view.horizon):
-        stage = np.full(len(state), number)
-        action = view.target(stage, state)
-        following, ended = dynamics(stage, state, action)
-        last = stage == view.horizon - 1
-        played.append(Steps(state, action, np.zeros(len(state)), following, stage, episode, ended, last))
-        state, episode = following[~ended], episode[~ended]
-        if ended.all():
-            break
-    return Steps.join(played)
+    def q(
+        self, at: Steps, action: Shaped[np.ndarray, "state choice ..."], discount: float
+    ) -> Float[np.ndarray, "state choice"]:
+        """The value of each choice, if the target plays on."""
+        total = np.zeros(action.shape[0] * action.shape[1])
+        played = self._play(*pairs(at.stage, at.state, action))
+        for level, steps in enumerate(islice(played, min(depth_of(discount), self._view.horizon))):
+            total[steps.episode] += discount**level * steps.clean_reward
+        return total.reshape(action.shape[:2])

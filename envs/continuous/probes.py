@@ -35,6 +35,11 @@ class Probes(NamedTuple):
         return self.q[:, :1] - self.q
 
 
+def depth_of(discount: float) -> int:
+    """Steps after which the discount has fallen to about a seventh."""
+    return round(2 / (1 - discount))
+
+
 def pairs(
     stage: np.ndarray, state: np.ndarray, action: Shaped[np.ndarray, "state choice ..."]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -16,6 +16,7 @@ from envs.adapter.actions import ActionTranslation
 from envs.adapter.environment import Adapter
 from envs.adapter.targets import simulator_target
 from envs.adapter.trial import try_out
+from envs.continuous.probes import depth_of
 from envs.errors import InputError, blame
 from envs.options import Count, Index
 from envs.policy import Policy
@@ -65,8 +66,7 @@ class ContinuousRecipe:
 
     @property
     def depth(self) -> int:
-        """Steps after which the discount has fallen to about a seventh."""
-        return round(2 / (1 - self.discount))
+        return depth_of(self.discount)
 
 
 def continuous_task(

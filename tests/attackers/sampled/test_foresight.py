@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from attackers.base import View
 from attackers.programs.threat import Threat
-from attackers.sampled.foresight import foresee
+from attackers.sampled.foresight import Foresight
 from attackers.sampled.online import SampledOnline
 from attackers.sampled.two_stage import SampledTwoStage
 from envs.actions import uniform
@@ -41,6 +41,10 @@ def view_of(threat=Threat(learner="linear"), **changes):  # noqa: B008 (it is fr
     return replace(view, **changes)
 
 
+def foresee(steps, view):
+    return Foresight(steps, view).episodes()
+
+
 def random_play(count, actions=LINE):
     rng, rows = np.random.default_rng(0), []
     for episode in range(count):
@@ -58,6 +62,14 @@ def test_the_targets_resting_place_is_foreseen_from_random_play():
     path = foresee(random_play(20), view_of())
     assert path.size == 64 * HORIZON
     assert path.state[path.stage > 20] == pytest.approx(0.5, abs=0.02)
+
+
+def test_foreseen_values_are_close_to_the_true_ones():
+    """From 0.5, an action a moves it by a / 4. Braking halves that each step, and a tenth of it is earned."""
+    steps = random_play(50)
+    at = steps.select(slice(1))._replace(state=np.array([[0.5]]))
+    q = Foresight(steps, view_of()).q(at, np.array([[[0.0], [0.8], [-0.8]]]), 0.9)[0]
+    assert q[1:] - q[0] == pytest.approx(np.array([0.02, -0.02]) * 0.9 / (1 - 0.45), rel=0.2)
 
 
 def test_foreseen_episodes_end_where_seen_ones_did():
