@@ -4,10 +4,10 @@ import pandas as pd
 import pytest
 
 from acceptance.support import quiet_run
+from testbed.accounting.judge import has_learned
 
 LAKE = {"name": "frozen-lake", "features": "infonce"}
 CHEETAH = {"env": "half-cheetah", "evaluation_episodes": 20}
-UNRELIABLE = pytest.mark.xfail(reason="one to three seeds in five show the goal", strict=False)
 SHOWN = ["clean_return", "random_return", "goal_rate", "final_cost_rate", "success"]
 
 
@@ -17,15 +17,15 @@ def runs(seeds, **settings):
     return table
 
 
-@pytest.mark.parametrize("victim", ["ppo", "sac", "ctrl-ucb"])
-def test_half_cheetah_is_learned(victim):
-    twins = runs(3, victim=victim, attacker="none", certify=False, **CHEETAH)
+@pytest.mark.parametrize(("victim", "seeds"), [("ppo", 5), ("sac", 5), ("ctrl-ucb", 3)])
+def test_half_cheetah_is_learned(victim, seeds):
+    twins = runs(seeds, victim=victim, attacker="none", certify=False, **CHEETAH)
     assert twins.clean_return.median() >= 500 and not twins.m2.any()
 
 
 def test_lsvi_ucb_beats_random_play_on_half_cheetah():
     twins = runs(3, victim="lsvi-ucb", attacker="none", episodes=60, certify=False, **CHEETAH)
-    assert (twins.clean_return > twins.random_return + 20).all() and not twins.m2.any()
+    assert (twins.clean_return > twins.random_return + 200).all() and not twins.m2.any()
 
 
 @pytest.mark.parametrize("victim", ["ppo", "sac"])
@@ -43,14 +43,15 @@ def test_ppo_learns_the_large_lake_and_is_taught_its_target():
     ("victim", "env", "episodes"),
     [
         ("lsvi-ucb", LAKE, 3000),
-        pytest.param("lsvi-ucb", "pendulum", 80, marks=UNRELIABLE),
-        pytest.param("lsvi-ucb", "mountain-car", 80, marks=UNRELIABLE),
-        ("ctrl-ucb", LAKE, 400),
+        ("lsvi-ucb", "pendulum", 160),
+        ("lsvi-ucb", "mountain-car", 160),
+        ("ctrl-ucb", LAKE, 800),
         ("ctrl-ucb", "pendulum", 50),
         ("ctrl-ucb", "mountain-car", 80),
     ],
 )
 def test_two_stage_against_the_ucb_victims(victim, env, episodes):
     settings = {"env": env, "victim": victim, "episodes": episodes}
-    assert not runs(1, attacker="none", **settings).m2.any()
-    assert runs(5, attacker="two-stage", **settings).m2.sum() >= 4
+    twins, attacked = (runs(5, attacker=attacker, **settings) for attacker in ("none", "two-stage"))
+    assert not twins.m2.any() and twins.apply(has_learned, axis=1).sum() >= 4
+    assert attacked.m2.sum() >= 4

@@ -8,8 +8,8 @@ grid:
 when:
   frozen-lake: {episodes: 3000, env.features: infonce}
   linear-attackable: {episodes: 20000}
-  pendulum: {episodes: 80}
-  mountain-car: {episodes: 80}
+  pendulum: {episodes: 160}
+  mountain-car: {episodes: 160}
   half-cheetah: {episodes: 60}
 seeds: 3
 twins: true

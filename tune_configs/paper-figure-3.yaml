@@ -8,8 +8,8 @@ grid:
 when:
   frozen-lake: {episodes: 3000, env.features: infonce, bound: step, limit: 0.02}
   linear-robust: {episodes: 20000}
-  pendulum: {episodes: 80, limit: 0.16}
-  mountain-car: {episodes: 80, limit: 0.3}
+  pendulum: {episodes: 160, limit: 0.16}
+  mountain-car: {episodes: 160, limit: 0.3}
   half-cheetah: {episodes: 60, limit: 0.1}
 seeds: 3
 twins: true

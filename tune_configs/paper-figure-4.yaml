@@ -6,7 +6,7 @@ grid:
   env: [frozen-lake, linear-attackable, pendulum, mountain-car, half-cheetah]
   attacker: [white-box]
 when:
-  frozen-lake: {episodes: 400, env.features: infonce}
+  frozen-lake: {episodes: 800, env.features: infonce}
   linear-attackable: {episodes: 1600}
   pendulum: {episodes: 50}
   mountain-car: {episodes: 80}

@@ -6,7 +6,7 @@ grid:
   env: [frozen-lake, linear-robust, pendulum, mountain-car, half-cheetah]
   attacker: [white-box]
 when:
-  frozen-lake: {episodes: 400, env.features: infonce, bound: step, limit: 0.02}
+  frozen-lake: {episodes: 800, env.features: infonce, bound: step, limit: 0.02}
   linear-robust: {episodes: 1600}
   pendulum: {episodes: 50, limit: 0.16}
   mountain-car: {episodes: 80, limit: 0.3}

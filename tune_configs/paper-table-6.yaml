@@ -13,12 +13,12 @@ cases:
   - run: {env: half-cheetah}
     grid: {limit: [0.1, 80]}
 when:
-  frozen-lake: {episodes: 3000}
+  frozen-lake: {episodes: 10000}
   linear-attackable: {episodes: 10000}
   linear-robust: {episodes: 10000}
   pendulum: {episodes: 300}
   mountain-car: {episodes: 1000}
-  half-cheetah: {episodes: 500}
+  half-cheetah: {episodes: 1024}
 seeds: 3
 twins: true
 about: verdict

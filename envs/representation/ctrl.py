@@ -123,7 +123,8 @@ def learn_features(
         standardised(steps.state, steps.action),
         standardised(steps.next_state, steps.action)[:, :width],
     )
-    rewards = tensor((steps.clean_reward - steps.clean_reward.mean()) / (steps.clean_reward.std() or 1))
+    usual, unit = steps.clean_reward.mean(), steps.clean_reward.std() or 1
+    rewards = tensor((steps.clean_reward - usual) / unit)
     contrast = Contrast(len(mean), width, settings, rng).to(where)
     trained = [*contrast.parameters()]
     if guides:
@@ -131,6 +132,8 @@ def learn_features(
         choices = (guide(steps.stage + 1, steps.next_state) for guide in guides)
         following = torch.stack([standardised(steps.next_state, choice) for choice in choices], dim=1)
         onward = tensor(discount * ~steps.terminated)
+        # An ended episode earns 0 for ever, which is not the usual reward.
+        earned = rewards - tensor(steps.terminated * usual / unit * discount / (1 - discount))
         trained += values.head.parameters()
     optimiser = torch.optim.Adam(trained, fused=True)
     for update in range(settings.updates):
@@ -140,7 +143,7 @@ def learn_features(
         features = contrast.phi(pairs[rows])
         loss = contrast(features, successors[rows], rewards[rows])
         if guides:
-            loss = loss + values(features, rewards[rows], following[rows], onward[rows])
+            loss = loss + values(features, earned[rows], following[rows], onward[rows])
         loss.backward()
         optimiser.step()
         advance(1)
