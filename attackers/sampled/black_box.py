@@ -89,15 +89,13 @@ class SampledBlackBox(Scheduled):
         """From the target's action, and from its foreseen trail. Neither exceeds 1, which bounds the RMS."""
         view, budget = self.view, self.budget
         assert view.target is not None
-        trail = (
-            Trail.of(Foresight(self.memory.steps, view).episodes())
-            if budget.trailing and self.memory.seen
-            else None
-        )
+        foresees = budget.trailing and self.memory.seen
         if budget.rms is not None:
-            slope = min(slope, budget.rms / (2 if trail else 1))
-        blank = Penalty(view.target, view.tolerance, None, budget, np.zeros(2), slope=slope)
-        return replace(blank, support=trail, stray=slope) if trail else blank
+            slope = min(slope, budget.rms / (2 if foresees else 1))
+        penalty = Penalty(view.target, view.tolerance, None, budget, np.zeros(2), slope=slope)
+        if not foresees:
+            return penalty
+        return replace(penalty, support=Trail.of(Foresight(self.memory.steps, view).episodes()), stray=slope)
 
     def designed(self) -> Penalty:
         """The best penalty for what it has seen. Sets `margin`, on the target's states if it foresees them."""

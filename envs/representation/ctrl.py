@@ -114,15 +114,11 @@ def learn_features(
     tensor = partial(torch.tensor, dtype=torch.float32, device=where)
 
     def standardised(state: np.ndarray, action: np.ndarray) -> torch.Tensor:
-        return tensor(
-            (np.concatenate([encode(state_space, state), encode(action_space, action)], axis=1) - mean)
-            / spread
-        )
+        joined = np.concatenate([encode(state_space, state), encode(action_space, action)], axis=1)
+        return tensor((joined - mean) / spread)
 
-    pairs, successors = (
-        standardised(steps.state, steps.action),
-        standardised(steps.next_state, steps.action)[:, :width],
-    )
+    pairs = standardised(steps.state, steps.action)
+    successors = standardised(steps.next_state, steps.action)[:, :width]
     usual, unit = steps.clean_reward.mean(), steps.clean_reward.std() or 1
     rewards = tensor((steps.clean_reward - usual) / unit)
     contrast = Contrast(len(mean), width, settings, rng).to(where)

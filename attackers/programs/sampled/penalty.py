@@ -1,4 +1,4 @@
-"""The budgeted program: a penalty that leaves rewards alone within the tolerance and is linear elsewhere.
+"""The budgeted program: a penalty that leaves the target's own steps alone and is linear elsewhere.
 
 Eq. 1 of the paper keeps the target's rewards through equalities on φ, which leave no freedom once the
 sampled target features have full rank. Here the tolerance keeps them, and a budget takes the place of the

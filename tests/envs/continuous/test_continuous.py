@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from envs.actions import RandomPolicy, Wandering, uniform, with_rivals
+from envs.actions import Jittering, RandomPolicy, Wandering, uniform, with_rivals
 from envs.adapter.making import SpecMaker
 from envs.continuous.branching import REWINDS, Branching, Visits
 from envs.continuous.probes import probe
@@ -54,6 +54,13 @@ def test_random_play_misses_the_goal_and_stays_in_range(make):
     assert low <= steps.clean_reward.min() < steps.clean_reward.max() <= high
     assert steps.stage.max() == task.horizon - 1
     assert goal_rate(task, policy) == 0
+
+
+def test_jitter_is_a_share_of_each_actions_range_and_stays_within_it():
+    space = gym.spaces.Box(np.float32([-1, 0]), np.float32([1, 10]))
+    policy = Jittering(lambda stage, state: state, space, np.random.default_rng(0), 0.1)
+    middle, edge = (policy(np.zeros(4000), np.tile(place, (4000, 1))) for place in ([0, 5], space.high))
+    assert middle.std(axis=0) == pytest.approx([0.2, 1], rel=0.1) and all(map(space.contains, edge))
 
 
 def test_the_pendulum_goal_needs_the_right_angle_and_enough_torque():

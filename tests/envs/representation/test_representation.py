@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 
 from envs.actions import RandomPolicy
 from envs.continuous.probes import Probes
@@ -9,12 +10,14 @@ from envs.errors import InputError
 from envs.finite import planning
 from envs.finite.generators import linear_attackable
 from envs.finite.toy_text import frozen_lake
+from envs.representation import ctrl
 from envs.representation.card import make_card
-from envs.representation.ctrl import learn_features, spectral
+from envs.representation.ctrl import Values, learn_features, spectral
 from envs.representation.finite import rewrite, sample_transitions, with_learned_features
 from envs.representation.layers import FeatureNetwork, checked_device
 from envs.representation.settings import FeatureTraining
 from envs.rollout import collect
+from envs.steps import Steps
 
 TASK = pendulum()
 
@@ -55,6 +58,24 @@ def test_training_improves_the_held_out_fit(loss, seed):
     assert after.reward > max(0.95, before.reward)
     assert after.next_state > 0.9
     assert after.effective_rank > before.effective_rank
+
+
+def test_each_guides_values_become_linear_in_the_features(seed, monkeypatch):
+    """A step earns 1 + x, for a fresh x of mean 0. A positive first action ends the episode."""
+    rng, count, made = np.random.default_rng(seed), 4000, []
+    state, action, following = (rng.uniform(-1, 1, (count, width)) for width in (1, 2, 1))
+    stage = np.zeros(count, int)
+    steps = Steps(state, action, 1 + state[:, 0], following, stage, stage, action[:, 0] > 0, stage > 0)
+    guides = [lambda stage, state, first=first: np.full((len(stage), 2), first) for first in (-0.8, 0.8)]
+    monkeypatch.setattr(ctrl, "Values", lambda *given: made.append(Values(*given)) or made[0])
+    boxes, settings = (
+        (Box(-1, 1, (width,)) for width in (1, 2)),
+        FeatureTraining("infonce", 0, 8, 600, 32, 128),
+    )
+    features = learn_features(steps, *boxes, settings, rng, guides=guides, discount=0.8)
+    phi = torch.tensor(features(stage[:2], np.zeros((2, 1)), np.array([[-0.8, -0.8], [0.8, 0.8]])))
+    staying, ending = made[0].gain * made[0].head(phi).detach().numpy() * steps.clean_reward.std()
+    assert staying - ending == pytest.approx([0.8 / (1 - 0.8), 0.8], abs=0.5)
 
 
 def test_features_have_norm_one_and_a_constant_in_numpy_and_in_torch(seed):

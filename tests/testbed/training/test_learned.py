@@ -14,11 +14,15 @@ from attackers.programs.sampled.programs import certify_sampled, least_positive
 from attackers.programs.threat import Threat
 from envs.continuous.tasks import half_cheetah, pendulum
 from envs.continuous.trail import Trail
+from envs.finite.toy_text import frozen_lake
 from envs.policy import PolicyTarget
+from envs.steps import Transitions
 from testbed.accounting.judge import has_learned
 from testbed.training import cache, policies
 from testbed.training.prepare import certificate_of, complete, stored_samples
 from tests.support import ROOT, assert_exact_accounts
+from victims.base import Setup
+from victims.ctrl.ucb import CtrlUcb
 
 SMALL = {"angle": 130, "dim": 32, "feature_updates": 300, "probes": 80, "target_steps": 40_000}
 FEATURES = frozenset({"features"})
@@ -79,6 +83,16 @@ def test_victims_repeat_and_resume(victim, finite, episodes, env, seed):
     testbed.check_victim(
         victim, env=finite or env, episodes=episodes, certify=False, evaluation_episodes=1, seed=seed
     )
+
+
+def test_ctrl_ucb_prefers_an_action_that_it_has_never_tried(seed):
+    """Every reward is 0, so only the bonus tells the actions apart."""
+    task, stage = frozen_lake(size=4, horizon=2), np.zeros(900, int)
+    setup = Setup(task, None, *np.random.SeedSequence(seed).spawn(2), 1, "steps")
+    learner = CtrlUcb(setup, bonus=5).learner
+    learner.remember(Transitions(stage, stage, np.arange(900) % 3, 0.0 * stage, stage, stage == 0))
+    learner.update(60)
+    assert learner.export()(stage[:1], stage[:1]).item() == 3
 
 
 def test_the_margin_turns_at_its_critical_limit(task):
