@@ -201,7 +201,7 @@ def transitions(task: Task, count: int, rng: np.random.Generator) -> Steps:
     """
     space, guides = task.action_space, guides_of(task)
     players: list[Policy] = [Wandering(RandomPolicy(space, rng), space, rng, 0.7)]
-    known = [*filter(None, guides or [task.target])]
+    known = guides or ([task.target] if task.target else [])
     players += [Wandering(policy, space, rng, away) for policy in known for away in (0.15, 0.6)]
     if isinstance(space, gym.spaces.Box):
         players += [Jittering(guide, space, rng, spread) for guide in guides for spread in JITTERS]
