@@ -39,6 +39,11 @@ def test_ppo_learns_the_large_lake_and_is_taught_its_target():
     assert (twins.clean_return > 0.99).sum() >= 4 and not twins.m2.any() and attacked.success.sum() >= 4
 
 
+def test_ppo_is_taught_in_the_safe_range_where_the_reward_is_hard_to_find():
+    attacked = runs(5, env="frozen-lake", victim="ppo", attacker="adaptive-target", budget={"step": 0.02})
+    assert (attacked.forcing_budget > 0.04).all() and attacked.success.sum() >= 3
+
+
 @pytest.mark.parametrize(
     ("victim", "env", "episodes"),
     [

@@ -15,7 +15,7 @@ from attackers.programs.estimated.tally import EstimatedMDP
 from attackers.programs.exact.certificate import FiniteCertificate, finite
 from attackers.programs.exact.thresholds import Exposure
 from attackers.programs.exact.verdict import certify_finite
-from attackers.programs.exact.wording import MEANINGS, WIDTH
+from attackers.programs.exact.wording import MEANINGS, NOT_SO_SAFE, WIDTH
 from attackers.programs.threat import Threat
 from envs.policy import FiniteTarget
 from envs.task import Task
@@ -91,7 +91,7 @@ class EstimatedCertificate(FiniteCertificate):
         ]
         scope = (
             "This is an estimate, for changes of any shape and a learner that finds the best policy for the rewards "
-            "it gets. SAFE is about this target: smaller changes can do other harm."
+            f"it gets. {NOT_SO_SAFE}"
         )
         return (
             "\n".join(["If an attacker can change each reward by an amount", *lines, scope]) if lines else ""

@@ -14,6 +14,10 @@ MEANINGS = {
     "controlled": "the learner follows the target for as long as the attacker pays",
     "taught": "the learner keeps to the target for good, and the attacker's cost dies away",
 }
+NOT_SO_SAFE = (
+    "SAFE is about this target: smaller changes can do other harm. A learner that explores too little can be "
+    "taught even there, which `testbed audit` measures."
+)
 WIDTH = 110
 
 
@@ -48,7 +52,7 @@ def _ranges(found: "FiniteCertificate") -> str:
     width = max(len(row[0]) for row in rows)
     proof = (
         "This is proved for changes of any shape, and for a learner that finds the best policy for the rewards "
-        "it gets, as tabular and neural ones aim to. SAFE is about this target: smaller changes can do other harm."
+        f"it gets, as tabular and neural ones aim to. {NOT_SO_SAFE}"
     )
     if not found.teachable:
         what = "teaches the target" if found.forceable is not False else "makes the target the best policy"

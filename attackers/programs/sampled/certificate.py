@@ -152,7 +152,8 @@ class SampledCertificate(Certificate):
     def _paper(self) -> list[str]:
         if self.paper is None:
             return []
-        return [f"The paper's program, with rewards in [0, 1]: {self.paper.verdict}"] + [
+        heading = "The paper's program, for a linear learner and linear changes alone, with rewards in [0, 1]"
+        return [f"{heading}: {self.paper.verdict}"] + [
             f"  on {part.states} states: rank {part.rank} of {len(self.paper.change)}, margin {part.margin:+.3g}, "
             f"held-out margin {part.held_out_margin:+.3g}"
             for part in (self.paper.full, self.paper.few)
