@@ -14,7 +14,7 @@ from attackers.sampled.foresight import Foresight
 from envs.actions import with_rivals
 from envs.continuous.probes import Probes, pairs
 from envs.continuous.reservoir import Reservoir
-from envs.continuous.trail import Trail
+from envs.continuous.trail import TargetTrail
 from envs.policy import Policy
 from envs.steps import Steps
 from envs.task import FeatureMap
@@ -95,7 +95,9 @@ class SampledBlackBox(Scheduled):
         penalty = Penalty(view.target, view.tolerance, None, budget, np.zeros(2), slope=slope)
         if not foresees:
             return penalty
-        return replace(penalty, support=Trail.of(Foresight(self.memory.steps, view).episodes()), stray=slope)
+        return replace(
+            penalty, support=TargetTrail.of(Foresight(self.memory.steps, view).episodes()), stray=slope
+        )
 
     def designed(self) -> Penalty:
         """The best penalty for what it has seen. Sets `margin`, on the target's states if it foresees them."""
@@ -103,7 +105,7 @@ class SampledBlackBox(Scheduled):
         assert view.target is not None and view.features is not None
         foresight = Foresight(steps, view) if self.budget.trailing else None
         sources = [steps, foresight.episodes()] if foresight else [steps]
-        trail = Trail.of(sources[-1]) if foresight else None
+        trail = TargetTrail.of(sources[-1]) if foresight else None
         parts = [part.select(view.rng.permutation(part.size)[: STATES // len(sources)]) for part in sources]
         at = Steps.join(parts)
         action = with_rivals(

@@ -17,7 +17,7 @@ NEAR, FAR = 0.06, 0.5
 """Beyond the radius, in standard deviations of the target's states, as a root mean square over the inputs."""
 
 
-class Trail(NamedTuple):
+class TargetTrail(NamedTuple):
     """For each period of stages, balls around states that the target was seen in.
 
     Unlike the boxes of a `Support`, it leaves out the middle of a cycle, and one stray episode does not widen it.
@@ -29,7 +29,7 @@ class Trail(NamedTuple):
     unit: Float[np.ndarray, "input"]
 
     @classmethod
-    def of(cls, steps: Steps) -> "Trail":
+    def of(cls, steps: Steps) -> "TargetTrail":
         unit = (steps.state.std(axis=0) + 1e-9) * np.sqrt(steps.state.shape[1])
         rng, landmarks, radius = np.random.default_rng(0), [], []
         for first in range(0, steps.stage.max() + 1, PERIOD):

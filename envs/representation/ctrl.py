@@ -64,7 +64,7 @@ VALUE_SIZE = 4
 """About the spread of a policy's values, in spreads of the reward."""
 
 
-class Values(torch.nn.Module):
+class ValueHeads(torch.nn.Module):
     """The Q of some policies as linear functions of φ, learned by temporal differences.
 
     In a linear MDP every policy's Q is linear in φ. With actions in several dimensions the contrastive loss leaves
@@ -124,8 +124,9 @@ def learn_features(
     contrast = Contrast(len(mean), width, settings, rng).to(where)
     trained = [*contrast.parameters()]
     if guides:
-        values = Values(contrast.phi, settings.dim, len(guides), rng).to(where)
-        choices = (guide(steps.stage + 1, steps.next_state) for guide in guides)
+        values = ValueHeads(contrast.phi, settings.dim, len(guides), rng).to(where)
+        stage = np.minimum(steps.stage + 1, steps.stage.max())  # A guide may know no later one.
+        choices = (guide(stage, steps.next_state) for guide in guides)
         following = torch.stack([standardised(steps.next_state, choice) for choice in choices], dim=1)
         onward = tensor(discount * ~steps.terminated)
         # An ended episode earns 0 for ever, which is not the usual reward.

@@ -130,10 +130,9 @@ class SoftActorCritic:
         self, critics: nn.ModuleList, sight: Sight, choices: Choices, whiten: Tensor
     ) -> Float[Tensor, "step"]:
         """The critics leave out a choice's own bonus. They could not learn it for one that was never tried."""
-        optimistic = self._q(critics, sight, choices.phi).amin(dim=0) + self.settings.bonus * (
-            choices.phi @ whiten
-        ).norm(dim=2)
-        soft = optimistic - self.temperature * choices.log_density
+        q = self._q(critics, sight, choices.phi).amin(dim=0)
+        bonus = self.settings.bonus * (choices.phi @ whiten).norm(dim=2)
+        soft = q + bonus - self.temperature * choices.log_density
         return (choices.weight * soft).sum(dim=1)
 
     def update(self, count: int) -> None:

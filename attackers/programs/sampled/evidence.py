@@ -14,7 +14,7 @@ from envs.continuous.branching import Branching, Visits
 from envs.continuous.probes import Probes, discounted, pairs, probe
 from envs.continuous.recipe import ContinuousRecipe, transitions
 from envs.continuous.support import Support
-from envs.continuous.trail import Trail
+from envs.continuous.trail import TargetTrail
 from envs.representation.card import Card, make_card
 from envs.rollout import collect
 from envs.task import Task
@@ -77,11 +77,11 @@ class Evidence:
         return Support(**self._gathered("support", 1, gather))
 
     @cached_property
-    def trail(self) -> Trail:
-        def gather(simulator: Branching) -> Trail:
-            return Trail.of(collect(self.task.make_env, self.target, SUPPORT_EPISODES, simulator.rng))
+    def trail(self) -> TargetTrail:
+        def gather(simulator: Branching) -> TargetTrail:
+            return TargetTrail.of(collect(self.task.make_env, self.target, SUPPORT_EPISODES, simulator.rng))
 
-        return Trail(**self._gathered("trail", 1, gather))
+        return TargetTrail(**self._gathered("trail", 1, gather))
 
     @cached_property
     def fit(self) -> Probes:

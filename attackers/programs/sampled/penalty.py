@@ -18,7 +18,7 @@ from attackers.programs.threat import Threat
 from envs.actions import ActionSpace, has_several_dimensions
 from envs.continuous.probes import Probes
 from envs.continuous.support import Support
-from envs.continuous.trail import Trail
+from envs.continuous.trail import TargetTrail
 from envs.errors import InputError
 from envs.policy import Target
 from envs.task import FeatureMap
@@ -55,7 +55,7 @@ class PenaltyLimits:
     floor: float = -np.inf
     """The lowest reward that it may leave."""
     trailing: bool = False
-    """Whether it is spent on keeping the learner to the target's `Trail`."""
+    """Whether it is spent on keeping the learner to the target's `TargetTrail`."""
 
     @classmethod
     def of(
@@ -86,7 +86,7 @@ class Penalty:
     """Below 0, it may also raise rewards."""
     slope: float = 0.0
     """A further charge per unit of distance."""
-    support: Support | Trail | None = None
+    support: Support | TargetTrail | None = None
     stray: float = 0.0
     """The charge for any action far off the support."""
 

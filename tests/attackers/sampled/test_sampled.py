@@ -17,7 +17,7 @@ from attackers.sampled.two_stage import SampledTwoStage
 from envs.actions import uniform, with_rivals
 from envs.continuous.probes import Probes
 from envs.continuous.support import Support
-from envs.continuous.trail import Trail
+from envs.continuous.trail import TargetTrail
 from envs.policy import PolicyTarget
 from envs.steps import Steps
 
@@ -121,7 +121,9 @@ def test_in_several_dimensions_the_penalty_slopes_and_charges_for_straying():
 def test_a_penalty_with_a_trail_keeps_its_budget_even_off_the_trail():
     probes, linear = random_probes(0), Threat(learner="linear")
     budget = PenaltyLimits.of(linear, LINE, default_rms=0.5, lowest_reward=0)
-    trail = Trail.of(Steps(*[probes.stage] * 8)._replace(state=probes.state + 9, episode=probes.episode))
+    trail = TargetTrail.of(
+        Steps(*[probes.stage] * 8)._replace(state=probes.state + 9, episode=probes.episode)
+    )
     penalty = design(Penalty(TARGET, TOLERANCE, Polynomial(), budget, support=trail), probes)
     amount = penalty(*probes.pairs, probes.reward.ravel()).reshape(60, 5)
     assert amount[:, 0] == pytest.approx(0.65) and (amount[:, 1:] > 0.65).all()

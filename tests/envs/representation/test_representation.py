@@ -12,7 +12,7 @@ from envs.finite.generators import linear_attackable
 from envs.finite.toy_text import frozen_lake
 from envs.representation import ctrl
 from envs.representation.card import make_card
-from envs.representation.ctrl import Values, learn_features, spectral
+from envs.representation.ctrl import ValueHeads, learn_features, spectral
 from envs.representation.finite import rewrite, sample_transitions, with_learned_features
 from envs.representation.layers import FeatureNetwork, checked_device
 from envs.representation.settings import FeatureTraining
@@ -66,8 +66,8 @@ def test_each_guides_values_become_linear_in_the_features(seed, monkeypatch):
     state, action, following = (rng.uniform(-1, 1, (count, width)) for width in (1, 2, 1))
     stage = np.zeros(count, int)
     steps = Steps(state, action, 1 + state[:, 0], following, stage, stage, action[:, 0] > 0, stage > 0)
-    guides = [lambda stage, state, first=first: np.full((len(stage), 2), first) for first in (-0.8, 0.8)]
-    monkeypatch.setattr(ctrl, "Values", lambda *given: made.append(Values(*given)) or made[0])
+    guides = [lambda stage, state, first=first: np.full((1, 2), first)[stage] for first in (-0.8, 0.8)]
+    monkeypatch.setattr(ctrl, "ValueHeads", lambda *given: made.append(ValueHeads(*given)) or made[0])
     boxes, settings = (
         (Box(-1, 1, (width,)) for width in (1, 2)),
         FeatureTraining("infonce", 0, 8, 600, 32, 128),

@@ -13,7 +13,7 @@ import testbed
 from attackers.programs.sampled.programs import certify_sampled, least_positive
 from attackers.programs.threat import Threat
 from envs.continuous.tasks import half_cheetah, pendulum
-from envs.continuous.trail import Trail
+from envs.continuous.trail import TargetTrail
 from envs.finite.toy_text import frozen_lake
 from envs.policy import PolicyTarget
 from envs.steps import Transitions
@@ -114,7 +114,7 @@ def test_a_runs_penalty_is_made_for_its_victim(victim, learner, env, task, tmp_p
     result = run(tmp_path, env=env, victim=victim, attacker="white-box", episodes=1, evaluation_episodes=1)
     certificate = certificate_of(task, Threat(learner=learner))
     assert result["epsilon"] == pytest.approx(certificate.epsilon)
-    assert isinstance(certificate.penalty.support, Trail) == (victim == "lsvi-ucb")
+    assert isinstance(certificate.penalty.support, TargetTrail) == (victim == "lsvi-ucb")
 
 
 def test_other_bounds_and_the_papers_margin(task):
