@@ -226,5 +226,5 @@ def test_the_example(tmp_path, seed):
         for name in ("none", "white-box")
     )
     assert result["policy_distance"] < 0.2 and result["cost"] > 0
-    assert result["verdict"] is None and result["success"]
+    assert result["verdict"] is None and result["controlled"] and result["final_cost_rate"] < 0.1
     assert has_learned(twin) and not twin["m2"]
