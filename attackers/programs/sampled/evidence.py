@@ -17,6 +17,7 @@ from envs.continuous.support import Support
 from envs.continuous.trail import TargetTrail
 from envs.representation.card import Card, make_card
 from envs.rollout import collect
+from envs.steps import Steps
 from envs.task import Task
 
 RIVALS = 5
@@ -66,22 +67,21 @@ class Evidence:
             support=self.support,
         )
 
+    def _of_episodes(self, kind: str, outline: Callable[[Steps], Any]) -> dict[str, np.ndarray]:
+        def gather(simulator: Branching) -> Any:
+            return outline(collect(self.task.make_env, self.target, SUPPORT_EPISODES, simulator.rng))
+
+        return self._gathered(kind, 1, gather)
+
     @cached_property
     def support(self) -> Support | None:
         if not has_several_dimensions(self.task.action_space):
             return None
-
-        def gather(simulator: Branching) -> Support:
-            return Support.of(collect(self.task.make_env, self.target, SUPPORT_EPISODES, simulator.rng))
-
-        return Support(**self._gathered("support", 1, gather))
+        return Support(**self._of_episodes("support", Support.of))
 
     @cached_property
     def trail(self) -> TargetTrail:
-        def gather(simulator: Branching) -> TargetTrail:
-            return TargetTrail.of(collect(self.task.make_env, self.target, SUPPORT_EPISODES, simulator.rng))
-
-        return TargetTrail(**self._gathered("trail", 1, gather))
+        return TargetTrail(**self._of_episodes("trail", TargetTrail.of))
 
     @cached_property
     def fit(self) -> Probes:
